@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.receipt import Receipt
 from rocmenv.install.plan import Plan
 
 
-def drafted(receipt: Receipt, plan: Plan) -> Receipt:
+def drafted(receipt: Receipt, plan: Plan, catalog: Catalog) -> Receipt:
     return replace(
         receipt,
         candidate=plan.candidate,

@@ -138,7 +138,7 @@ class _Setup:
             checkout=str(self._checkout or ""),
             inputs={str(self._path): ""},
         )
-        return replace(drafted(receipt, plan), guarded=(*plan.stack_names, *tool.guarded))
+        return replace(drafted(receipt, plan, self._context.catalog), guarded=(*plan.stack_names, *tool.guarded))
 
     @property
     def _profile_path(self) -> Path:

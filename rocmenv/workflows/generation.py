@@ -41,7 +41,7 @@ class Order:
     planned: Outcome
     installer: Installer
     prepare: Callable[[], None] = lambda: None
-    next_stack: Callable[[], str] = lambda: ""
+    next_stack: Callable[[Receipt], str] = lambda failed: ""
 
 
 def realize(order: Order, generations: Generations, conduct: Conduct, context: Context) -> Outcome:
@@ -67,7 +67,7 @@ def realize(order: Order, generations: Generations, conduct: Conduct, context: C
     finally:
         if generations.current != venv:
             generations.discard(venv)
-    next_stack = order.next_stack() if receipt.status == "failed" else ""
+    next_stack = order.next_stack(receipt) if receipt.status == "failed" else ""
     error = checking.failure(link, receipt, replaced=replaces, next_stack=next_stack)
     action: Action = "installed" if replaces else "rejected"
     difference = order.planned.difference

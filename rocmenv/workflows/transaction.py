@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -118,14 +119,14 @@ def carry_out(
     )
     shown = earlier.changes if earlier else receipt.changes
     planned = replace(planned, new_changes=tuple(change for change in receipt.changes if change not in shown))
-    order = Order(plan, receipt, planned, installer, job.subject.prepare, lambda: _next_stack(job, plan, context))
+    order = Order(plan, receipt, planned, installer, job.subject.prepare, partial(_next_stack, job, context))
     return realize(order, generations, conduct, context)
 
 
 def _receipt(job: Job, plan: Plan, recipe: Recipe, context: Context) -> Receipt:
     subject = job.subject
     if isinstance(subject, Recorded):
-        return drafted(subject.receipt, plan)
+        return drafted(subject.receipt, plan, context.catalog)
     from_file = job.request.kind == "profile"
     receipt = Receipt(
         request=job.request,
@@ -142,10 +143,10 @@ def _receipt(job: Job, plan: Plan, recipe: Recipe, context: Context) -> Receipt:
         inputs=dict.fromkeys(map(str, subject.inputs), ""),
         lost_credentials=has_credentials(recipe),
     )
-    return drafted(receipt, plan)
+    return drafted(receipt, plan, context.catalog)
 
 
-def _next_stack(job: Job, plan: Plan, context: Context) -> str:
+def _next_stack(job: Job, context: Context, failed: Receipt) -> str:
     from rocmenv.plan.retry import next_stack
 
     available = Pythons(tuple(job.interpreters), pythons.can_fetch(context.sources))
@@ -153,4 +154,4 @@ def _next_stack(job: Job, plan: Plan, context: Context) -> str:
         others = job.subject.candidates(job.hardware, replace(job.wishes, rocm="", torch=""), available)
     except RocmenvError:
         return ""
-    return next_stack(plan.candidate, others) if job.hardware.targets else ""
+    return next_stack(failed.candidate, others) if job.hardware.targets else ""
