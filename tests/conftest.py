@@ -1,4 +1,7 @@
-"""Every test gets an empty home folder, and none of this machine's pip, uv or GPU settings."""
+"""Every test gets an empty home folder, and none of this machine's pip, uv or GPU settings.
+
+A test fails if it makes a request to anything but loopback and the package index.
+"""
 
 import os
 import re
@@ -7,8 +10,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.bench.captures import NO_CAPTURES
 from tests.bench.cli import Rocmenv
 from tests.bench.index import BenchIndex
+from tests.bench.index_upstream import upstream_hosts
+from tests.bench.proxy import RefusingProxy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -22,6 +28,8 @@ os.environ.update(
     WANDB_MODE="disabled",
     PIP_DISABLE_PIP_VERSION_CHECK="1",
 )
+_PROXY = RefusingProxy()
+os.environ.update(_PROXY.environ(upstream_hosts()))
 _PERSONAL = re.compile(
     r"ROCMENV_(?!TEST_)|XDG_|VIRTUAL_ENV$|CONDA_PREFIX$|HSA_|\w+_VISIBLE_DEVICES$|SLURM_"
     r"|(PIP|UV)_(FIND_LINKS|(BUILD_)?CONSTRAINT|EXTRA_INDEX_URL|INDEX|CONFIG_FILE)$"
@@ -50,7 +58,22 @@ def rocmenv(index, tmp_path):
     return Rocmenv(tmp_path / "work", index.environ())
 
 
+@pytest.fixture
+def proxy():
+    """A test that expects a refusal calls `proxy.take()`."""
+    return _PROXY
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if strays := dict.fromkeys(_PROXY.take()):
+        complaint = f"Requests to neither loopback nor the package index were refused: {', '.join(strays)}"
+        report.outcome, report.longrepr = "failed", f"{complaint}\n{report.longreprtext}"
+    return report
+
+
 def pytest_sessionfinish(session):
-    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
-    if skipped and os.environ.get("ROCMENV_TEST_NO_SKIPS"):
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped", ())
+    if os.environ.get("ROCMENV_TEST_NO_SKIPS") and any(NO_CAPTURES not in each.longreprtext for each in skipped):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

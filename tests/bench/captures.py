@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 CAPTURES = Path(__file__).parents[3] / "shared/captures"
-needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="needs ../shared/captures")
+NO_CAPTURES = "needs the captured reports, which are not part of the repository"
+needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason=NO_CAPTURES)
 _GPU = re.compile(r'(?:(\d+)x )?(gfx\w+)(?: \(really (gfx\w+)\))? "([^"]*)" (0x\w+) \W*(discrete|integrated)')
 
 

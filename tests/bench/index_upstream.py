@@ -1,5 +1,6 @@
 """The real PyPI, reached through this machine's configured index and kept on disk between runs."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -7,10 +8,12 @@ import tempfile
 import time
 from functools import cache, cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import filelock
 import requests
 
+from rocmenv.errors import RocmenvError
 from rocmenv.files import replace_file
 from rocmenv.indexes.metadata import fetch_metadata
 from rocmenv.indexes.pages import parse_page
@@ -78,6 +81,19 @@ def forwarded(name):
     url, _, body = path.read_bytes().partition(b"\n")
     files = parse_page(body, url.decode(), name)
     return {file.filename: Forwarded(file) for file in files if file.suits_linux or not file.is_wheel}
+
+
+def upstream_hosts():
+    """The index's own host, and those to which it sends a client for pages and files."""
+    urls = [UPSTREAM]
+    with contextlib.suppress(RocmenvError):  # most tests need no network
+        url, _, body = _page("pip").partition(b"\n")
+        urls.append(url.decode())
+        for file in parse_page(body, url.decode(), "pip")[-1:]:
+            urls.append(file.url)
+            with _TRANSPORT.open(file.url, stop=1) as reply:
+                urls.append(reply.url)
+    return {urlsplit(url).hostname for url in urls} - {None}
 
 
 def _page(name):

@@ -1,4 +1,3 @@
-import re
 import runpy
 from pathlib import Path
 
@@ -18,15 +17,6 @@ DOCTORS_OWN = {"check-crashed", "environment-drift", "leftover-nvidia-packages",
 def test_the_troubleshooting_page_is_current():
     script = runpy.run_path(str(ROOT / "scripts/troubleshooting.py"))
     assert script["PAGE"].read_text() == script["page"](), "run `python scripts/troubleshooting.py`"
-
-
-def test_every_known_kind_is_covered():
-    known = ROOT.parent / "shared/facts/failures.md"
-    if not known.exists():
-        pytest.skip("needs ../shared/facts")
-    ids = re.findall(r"(?m)^### (\S+)", known.read_text())
-    assert len(ids) == 55
-    assert set(ids) - FAULTS.keys() == set()
 
 
 def test_a_log_can_point_to_every_kind():

@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -17,10 +16,11 @@ from rocmenv.checks.log_scan import scan
 from rocmenv.cli.main import main
 from rocmenv.text import without_credentials
 from rocmenv.workflows.explain import explain
+from tests.bench.captures import CAPTURES, NO_CAPTURES
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_work
 from tests.doctor.venvs import CATALOG, Venv
 
-CAPTURES = Path(__file__).parents[3] / "shared/captures/logs.jsonl"
+LOGS = CAPTURES / "logs.jsonl"
 SIGNS = load_signs(CATALOG.folders, CATALOG.faults)
 ROCMENV = [sys.executable, "-m", "rocmenv"]
 DENIED = "Unable to open /dev/kfd read-write: Permission denied"
@@ -36,9 +36,9 @@ def ids(log):
 
 
 def test_the_captured_reports():
-    if not CAPTURES.exists():
-        pytest.skip("needs ../shared/captures")
-    reports = [report for report in map(json.loads, CAPTURES.read_text().splitlines()) if report["log"].strip()]
+    if not LOGS.exists():
+        pytest.skip(NO_CAPTURES)
+    reports = [report for report in map(json.loads, LOGS.read_text().splitlines()) if report["log"].strip()]
     answers = [(report["kind"], causes(report["log"])) for report in reports]
     among = sum(kind in [cause.id for cause in found] for kind, found in answers)
     first = sum(kind in [cause.id for cause in found[:1]] for kind, found in answers)

@@ -21,7 +21,6 @@ A, B, CUDA = "https://a.test/simple", "https://b.test/simple", "https://c.test/w
 def unconfigured(monkeypatch, home):
     """Reading the settings can set variables, so each test gets its own."""
     own = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV_", "SSL_"))}
-    own = {name: value for name, value in own.items() if not name.lower().endswith("_proxy")}
     (home / "uv.toml").touch()
     own |= {"PIP_CONFIG_FILE": str(home / "pip.conf"), "UV_CONFIG_FILE": str(home / "uv.toml")}
     monkeypatch.setattr(os, "environ", own | {"UV_PYTHON_DOWNLOADS": "never"})
@@ -117,6 +116,8 @@ def test_an_index_of_torch_builds_is_passed_over(home):
 
 
 def test_proxies_become_variables_unless_those_are_set(home):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
     write(home / "pip.conf", "[global]\nproxy = http://pip.test:3128\ntrusted-host = a.test b.test\n")
     write(home / "uv.toml", 'no-proxy = ["a.test", "b.test"]\n')
     os.environ["http_proxy"] = "http://own.test"
