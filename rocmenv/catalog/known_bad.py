@@ -15,7 +15,7 @@ class KnownBad(Sourced, frozen=True, kw_only=True):
 
     summary: str
     instead: str = ""
-    effect: Literal["exclude", "warn", "ignore"] = "exclude"
+    effect: Literal["exclude", "avoid", "warn", "ignore"] = "exclude"  # "avoid": only where no other stack serves
 
     gpus: tuple[GfxGlob, ...] = ()  # some selected GPU is among these
     beside: tuple[GfxGlob, ...] = ()  # the same for a GPU that is in the machine but not selected

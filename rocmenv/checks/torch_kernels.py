@@ -73,7 +73,6 @@ def age(env: Examined) -> Iterator[Finding]:
 
 def known_bad(env: Examined) -> Iterator[Finding]:
     selected = env.machine.selected
-    # glibc and WSL are left out: for those faults the libraries themselves are checked.
     now = Combination(
         targets=tuple(dict.fromkeys(gpu.gfx for gpu in selected)),
         torch=env.torch_version.partition("+")[0],
@@ -81,8 +80,11 @@ def known_bad(env: Examined) -> Iterator[Finding]:
         overridden=any(env.kernel_target(gpu) != gpu.gfx for gpu in selected),
         gpu_count=len(selected),
         other_targets=tuple(gpu.gfx for gpu in env.machine.gpus if not gpu.selected),
+        wsl=env.machine.wsl,
     )
-    for entry in matching(env.catalog.known_bad, now).values():
+    seen_in_files = env.looks_for("known-bad-release")["seen_in_files"].split()
+    entries = {id: entry for id, entry in env.catalog.known_bad.items() if id not in seen_in_files}
+    for entry in matching(entries, now).values():
         evidence = [f"torch {env.torch_version} on {listed(now.targets)}", f"Source: {entry.source}"]
         case = "listed" if entry.effect == "exclude" else "caution"
         yield env.found("known-bad-release", evidence, case=case, summary=entry.summary, instead=entry.instead)

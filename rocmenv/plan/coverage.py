@@ -17,6 +17,7 @@ class Fit(Struct, frozen=True, kw_only=True):
     kernel_targets: tuple[str, ...] = ()
     override: str = ""
     warnings: tuple[str, ...] = ()
+    avoided: bool = False  # a known fault makes it the last resort
 
 
 class Misfit(Struct, frozen=True):
@@ -45,6 +46,7 @@ def fit(catalog: Catalog, stack: Stack, hardware: Hardware) -> Fit | Misfit:
         kernel_targets=(stand_in,) if stand_in else hardware.targets,
         override=override_value(stand_in) if stand_in else "",
         warnings=tuple(warnings),
+        avoided=any(entry.effect == "avoid" for entry in entries),
     )
 
 

@@ -65,7 +65,9 @@ class ReleasePlan:
         served = list(self._with_bitsandbytes(with_python))
         if not served:
             return self._no_bitsandbytes(with_python)
-        return self._ranked(list(self._available(served))) or self._python_missing(served)
+        available = list(self._available(served))
+        sound = [option for option in available if not option.fit.avoided]
+        return self._ranked(sound or available) or self._python_missing(served)
 
     def _likely_python(self) -> str:
         stack = self.field.wished[0].stack

@@ -14,7 +14,7 @@ from rocmenv.plan.versions import numbers
 from rocmenv.plan.wishes import place_among
 
 _LAYOUTS = {
-    "per-gpu": "in wheels for {gpus} alone (about {gigabytes:.1f} GB)",
+    "per-gpu": "in wheels for {gpus} alone (from about {gigabytes:.1f} GB)",
     "all-devices": "in wheels for every GPU (about {gigabytes:.1f} GB)",
     "bundled": "inside torch's wheel, which serves every GPU (about {gigabytes:.1f} GB)",
 }
@@ -67,6 +67,7 @@ def _passed_over(plan: ReleasePlan, fit: Fit, python: str) -> str:
     suited = (each for each in plan.field.wished if not unmet(plan.demands(python), each.stack))
     newest = max(suited, key=lambda each: numbers(each.stack.torch))
     drawbacks = {
+        "has a known fault on this GPU": newest.avoided and not fit.avoided,
         "needs an override": newest.override and not fit.override,
         "comes in far larger wheels": fit.stack.layout == "per-gpu" != newest.stack.layout,
         "is not documented by its owner": fit.stack.documented and not newest.stack.documented,

@@ -91,7 +91,7 @@ def test_llama_cpp_takes_vulkan_where_rocm_has_dropped_the_card(choose, target):
 
 @pytest.mark.parametrize(
     ("target", "wish", "rocm"),
-    [("gfx1100", "", "10.1.0"), ("gfx1100", "6", "6.4"), ("gfx90a", "7.2", "7.2"), ("gfx906", "6", "6.3")],
+    [("gfx1100", "", "10.2.0"), ("gfx1100", "6", "6.4"), ("gfx90a", "7.2", "7.2"), ("gfx906", "6", "6.3")],
 )
 def test_llama_cpp_is_built_with_hip_for_the_rocm_that_is_asked_for(choose, target, wish, rocm):
     candidate, recipe, _ = choose("llama.cpp", target, rocm=wish)
@@ -127,8 +127,8 @@ def kobold(upstreams):
         ("gfx1030", (), 2, "1.13.1+rocm5.2", "", False),
         ("gfx1033", (), 1, "1.13.1+rocm5.2", "10.3.0", False),
         ("gfx1030", ("united",), 1, "2.1.2+rocm5.6", "", False),
-        ("gfx1100", ("united",), 1, "2.14.0+rocm10.1.0", "", True),
-        ("gfx1201", (), 1, "2.14.0+rocm10.1.0", "", True),
+        ("gfx1100", ("united",), 1, "2.14.0+rocm10.2.0", "", True),
+        ("gfx1201", (), 1, "2.14.0+rocm10.2.0", "", True),
     ],
 )
 def test_koboldai_stays_on_its_pins_where_they_work(choose, kobold, target, extras, gpus, stack, override, untested):
@@ -151,7 +151,7 @@ def localai(upstreams):
     upstreams.repository("mudler/LocalAI", files | {"backend/python/mlx/requirements.txt": "mlx"})
 
 
-@pytest.mark.parametrize(("wish", "rocm"), [("", "7.0"), ("6.4", "6.4"), ("10", "10.1.0")])
+@pytest.mark.parametrize(("wish", "rocm"), [("", "7.0"), ("6.4", "6.4"), ("10", "10.2.0")])
 def test_a_localai_backend_has_its_files_on_any_rocm(choose, localai, wish, rocm):
     candidate, recipe, steps = choose("localai", "gfx1100", "rerankers", rocm=wish)
     assert candidate.stack.rocm == rocm

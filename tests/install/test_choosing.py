@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rocmenv.install.pythons import installed_pythons
 from tests.bench.cli import PYTHON, versions
 
-BEST = "2.14.0+rocm10.1.0"
+BEST = "2.14.0+rocm10.2.0"
 
 
 def test_a_stack_that_its_index_lacks_is_passed_over_aloud(rocmenv, index):

@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.bench.cli import PYTHON, versions
 from tests.bench.index import make_wheel
 
-BEST = "2.14.0+rocm10.1.0"
+BEST = "2.14.0+rocm10.2.0"
 
 
 def test_a_second_application_shares_the_stacks_bytes_and_disk(rocmenv, index):

@@ -5,7 +5,7 @@ import pytest
 from tests.bench.cli import changes, versions
 from tests.bench.index import make_wheel
 
-AMD, BUNDLED, ALL_DEVICES = "2.14.0+rocm10.1.0", "2.13.0+rocm7.2", "2.14.1+rocm7.14"
+AMD, BUNDLED, ALL_DEVICES = "2.14.0+rocm10.2.0", "2.13.0+rocm7.2", "2.14.1+rocm7.14"
 IMPORTS_TORCH = "import torch\nopen('{0}/__init__.py', 'a').write('built_with = %r;' % torch.__version__)\n"
 
 

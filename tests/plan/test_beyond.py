@@ -7,7 +7,7 @@ from rocmenv.plan.values import Wishes
 
 AMD, PYTORCH = "https://stable.repo.amd.com/rocm/whl-next", "https://download.pytorch.org/whl"
 HELD = {
-    AMD: ["2.16.0+rocm10.3.0", "2.15.0+rocm10.3.0", "2.15.0+rocm10.2.0", "2.14.0+rocm10.2.0", "2.9.0"],
+    AMD: ["2.16.0+rocm10.3.0", "2.15.0+rocm10.3.0", "2.15.0+rocm10.2.0", "2.13.0+rocm10.2.0", "2.9.0"],
     AMD.replace("stable", "nightly"): ["2.17.0a0+rocm10.4.0a20270102", "2.17.0a0+rocm10.4.0a20270101"],
     f"{PYTORCH}/rocm10.1": ["2.16.0+rocm10.1"],
     f"{PYTORCH}/rocm7.2": ["2.14.2+rocm7.2", "2.14.1+rocm7.2"],
@@ -26,7 +26,7 @@ def holdings(url):
         ({"rocm": "10.3"}, ["2.15.0+rocm10.3.0", "2.16.0+rocm10.3.0"]),
         ({"torch": "2.16"}, ["2.16.0+rocm10.1", "2.16.0+rocm10.3.0"]),
         ({"torch": "2.14.2"}, ["2.14.2+rocm7.2"]),
-        ({"rocm": "10.2", "torch": "2.14"}, ["2.14.0+rocm10.2.0"]),
+        ({"rocm": "10.2", "torch": "2.13"}, ["2.13.0+rocm10.2.0"]),
         ({"rocm": "6.4", "torch": "2.13"}, []),
         ({"torch": "nightly"}, ["2.17.0.dev20270102+rocm10.1", "2.17.0a0+rocm10.4.0a20270102"]),
         ({"torch": "nightly", "rocm": "10.1"}, ["2.17.0.dev20270102+rocm10.1"]),

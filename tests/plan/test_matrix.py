@@ -61,7 +61,7 @@ def test_free_threaded_pythons_only_on_request(rows):
 def test_a_gpu_leaves_out_what_cannot_run_on_it(rows):
     assert {row["rocm"] for row in rows("--gpu", "GFX906:sramecc+:xnack-", "--torch", "2.9")} == {"6.3"}
     overrides = {row["rocm"]: row["override"] for row in rows("--gpu", "1033", "--torch", "2.14.0")}
-    assert overrides == {"7.2": "10.3.0", "7.14": "10.3.0", "10.1.0": ""}
+    assert overrides == {"7.2": "10.3.0", "7.14": "10.3.0", "10.1.0": "", "10.2.0": ""}
 
 
 def test_the_table(capsys):

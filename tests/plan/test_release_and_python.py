@@ -54,7 +54,7 @@ def test_a_release_without_metadata_is_not_taken_for_one_without_needs(planner):
 )
 def test_an_installed_python_comes_first(planner, installed, requires, python, words):
     best = planner.best("gfx1100", [app("torch", requires_python=requires)], installed=installed)
-    assert (best.python, best.stack.name) == (python, "2.14.0+rocm10.1.0")
+    assert (best.python, best.stack.name) == (python, "2.14.0+rocm10.2.0")
     assert words in best.reasons[1].text
 
 

@@ -26,7 +26,7 @@ def reason(candidate, topic):
 )
 def test_axolotl_gets_native_wheels_for_this_gpu_alone(planner, axolotl, gpu):
     best = planner.best(gpu, axolotl)
-    assert (best.release.version, best.stack.name, best.python) == ("0.21.0", "2.14.0+rocm10.1.0", "3.12")
+    assert (best.release.version, best.stack.name, best.python) == ("0.21.0", "2.14.0+rocm10.2.0", "3.12")
     assert (best.override, best.kernel_targets) == ("", (gpu,))
     assert (best.bitsandbytes.kind, best.bitsandbytes.library) == ("wheel", "libbitsandbytes_rocm715.so")
     assert [each.topic for each in best.reasons] == ["application", "python", "torch", "rocm", "bitsandbytes"]
@@ -112,7 +112,7 @@ def test_a_card_that_cannot_run_it_gets_what_does(planner, axolotl):
 def test_mixed_gpus_share_an_override_only_if_all_can(planner):
     assert planner.best("gfx1030 gfx1032", rocm="7.2").kernel_targets == ("gfx1030",)
     assert planner.best("gfx1100 gfx1031").kernel_targets == ("gfx1100", "gfx1031")
-    assert "Unlike GPUs" in planner.best("gfx1100 gfx1031").warnings[0]
+    assert "Unlike GPUs" in planner.best("gfx1100 gfx1031").warnings[-1]
     assert "no kernels for gfx1031" in planner.refusal("gfx1100 gfx1031", rocm="7.2").summary
     assert "--gpu gfx906 or --gpu gfx1031" in planner.refusal("gfx906 gfx1031").hint
 
@@ -202,7 +202,7 @@ def test_a_dozen_tries_cover_really_different_choices(planner):
 
 def test_the_next_stack_has_another_rocm(planner, axolotl):
     failed = planner.best("gfx1100", axolotl)
-    assert next_stack(failed, planner.ranked("gfx1100", axolotl)).endswith(": --rocm 7.14 --torch 2.14.1.")
+    assert next_stack(failed, planner.ranked("gfx1100", axolotl)).endswith(": --rocm 10.1.0 --torch 2.13.0.")
     failed = planner.best("gfx1031", axolotl)
     assert next_stack(failed, planner.ranked("gfx1031", axolotl)).endswith(": --rocm 10.0.0 --torch 2.13.0.")
     only = planner.best("gfx942", "torch==2.3.1")

@@ -15,7 +15,7 @@ PARTS = {
     "known_bad.toml": "known_bad",
     "bitsandbytes.toml": "bitsandbytes",
 }
-DISABLE = '[stack."2.14.0+rocm10.1.0"]\nenabled = false\n'
+DISABLE = '[stack."2.14.0+rocm10.2.0"]\nenabled = false\n'
 
 
 def example(page, filename):
@@ -26,14 +26,14 @@ def test_the_config_folder_is_read():
     folder = config_dir() / "profiles"
     folder.mkdir(parents=True)
     (folder / "stacks.toml").write_text(DISABLE)
-    assert "2.14.0+rocm10.1.0" not in {stack.name for stack in Catalog().stacks}
+    assert "2.14.0+rocm10.2.0" not in {stack.name for stack in Catalog().stacks}
 
 
 def test_the_documented_new_stack(planner_with):
     planner = planner_with("stacks.toml", example("catalog.md", "stacks.toml"))
     best = planner.best("gfx1100")
     assert (best.stack.name, best.stack.hip, best.stack.triton) == ("2.16.0+rocm10.3.0", "7.18", "triton")
-    assert planner.refusal("gfx1100", torch="2.14.0+rocm10.1.0").id == "unknown-stack"
+    assert planner.refusal("gfx1100", torch="2.14.0+rocm10.2.0").id == "unknown-stack"
 
 
 def test_the_documented_known_bad_entries(planner_with):
@@ -65,7 +65,7 @@ def test_a_rule_can_change_its_action(planner_with):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows(planner_with, encoding):
     planner = planner_with("stacks.toml", DISABLE.replace("\n", "\r\n").encode(encoding))
-    assert planner.best("gfx1100").stack.name == "2.13.0+rocm10.1.0"
+    assert planner.best("gfx1100").stack.name == "2.14.0+rocm10.1.0"
 
 
 @pytest.mark.parametrize(
