@@ -27,7 +27,7 @@ def run(
 ) -> Completed:
     """Capture a command's output. With `on_line`, stderr joins stdout and each line is passed on as it comes.
 
-    The child and all that it started are killed at the time limit and on Ctrl-C.
+    The child and all that it started are killed at the time limit and when rocmenv is stopped.
     """
     child = subprocess.Popen(
         command,
@@ -43,7 +43,7 @@ def run(
 
     def kill() -> None:
         with contextlib.suppress(ProcessLookupError):
-            (os.kill if timeout is None else os.killpg)(child.pid, signal.SIGKILL)
+            _kill_tree(child.pid) if timeout is None else os.killpg(child.pid, signal.SIGKILL)
 
     try:
         if on_line:
@@ -58,6 +58,17 @@ def run(
         kill()
         raise
     return Completed(child.returncode, stdout, stderr)
+
+
+def _kill_tree(pid: int) -> None:
+    """Kill a child that shares our process group, and the compilers or git that it started."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for member in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                member.kill()
 
 
 def _stream(

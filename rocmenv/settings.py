@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from rocmenv.errors import UsageError
 from rocmenv.folders import config_dir
+from rocmenv.text import hide_tokens_of
 
 
 class Sources(Struct, frozen=True, kw_only=True):
@@ -46,7 +47,10 @@ def load_sources(index_url: str, mirrors: Sequence[str], is_cuda_url: Callable[[
     options, variables = user_access()
     os.environ.update(variables)
     chosen = (index_url or os.environ.get("ROCMENV_INDEX_URL") or config.index_url).strip()
-    return structs.replace(_indexes(chosen, is_cuda_url), mirrors=tuple(pairs), uv_options=options)
+    sources = structs.replace(_indexes(chosen, is_cuda_url), mirrors=tuple(pairs), uv_options=options)
+    for url in (sources.index_url, *sources.extra_index_urls, *(replacement for _, replacement in pairs)):
+        hide_tokens_of(url)
+    return sources
 
 
 def _indexes(chosen: str, is_cuda_url: Callable[[str], bool]) -> Sources:

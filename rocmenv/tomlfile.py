@@ -17,6 +17,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomli.loads(read_text(path))
     except tomli.TOMLDecodeError as error:
         raise UsageError("invalid-toml", f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+    except RecursionError as error:
+        raise UsageError("invalid-toml", f"{path} is nested too deeply.", "Is it the right file?") from error
 
 
 def convert(data: object, kind: type[T], path: Path, key: str = "") -> T:

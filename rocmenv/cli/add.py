@@ -2,13 +2,16 @@
 
 import argparse
 import os
+import shlex
 from pathlib import Path
 
 from rocmenv.cli.options import add_source_options, add_yes_option, context_from
 from rocmenv.cli.outcome import add_conduct_options, conduct_from, show_outcome
 from rocmenv.environment.locate import locate
 from rocmenv.errors import UsageError
+from rocmenv.projects.entries import ARCHIVES
 from rocmenv.workflows.add import add
+from rocmenv.workflows.request import is_file_name
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +30,9 @@ def execute(args: argparse.Namespace) -> int:
     for package in args.packages:
         if package.lstrip().startswith("-"):
             raise UsageError("usage", f"{package!r} is not a package.", "Write a path like ./-name.")
+        if "." in package and is_file_name(package) and not package.endswith(ARCHIVES):
+            hint = f"For a requirements file, write `-r {shlex.quote(package)}`. For a project, give its folder."
+            raise UsageError("usage", f"{package} is a file, and not a package.", hint)
     files = [Path(os.path.expanduser(file)).absolute() for file in args.requirement]
     lines = [*args.packages, *(f"-e {folder}" for folder in args.editable)]
     outcome = add(locate(args.env), lines, files, conduct_from(args, is_setup=False), context_from(args))

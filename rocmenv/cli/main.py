@@ -6,6 +6,7 @@ import errno
 import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -60,10 +61,25 @@ def _from_os_error(error: OSError) -> RocmenvError:
     return RocmenvError("os-error", f"{error.strerror or error}{where}.", "Check that path and its permissions.")
 
 
+def _exit_on_signal(number: int, frame: object) -> NoReturn:
+    raise SystemExit(128 + number)
+
+
+def _prepare_process() -> None:
+    """Give closed streams a stand-in, and let `kill` or a closed terminal clean up as Ctrl-C does."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stays
+            signal.signal(number, _exit_on_signal)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     # Nearly all that a command allocates lives to its end, so looking for cycles, at exit too, only costs time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    _prepare_process()
     arguments = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8" if "--json" in arguments else None, errors="backslashreplace")

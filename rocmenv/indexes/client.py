@@ -51,11 +51,13 @@ class IndexClient:
         return tuple(file if origin(file.url) == home else self._mirrored(file) for file in files)
 
     def ordinary_files(self, name: str) -> tuple[IndexFile, ...]:
-        """From the first of the user's indexes that has the name, as uv would choose."""
+        """From the first index that has the name, as uv would choose. With pip's settings, from all of them."""
+        files: tuple[IndexFile, ...] = ()
         for index_url in self.sources.extra_index_urls:
-            if files := self._listing(index_url, name, absent=(403, 404, 410)):
+            files += self._listing(index_url, name, absent=(403, 404, 410))
+            if files and not self.sources.best_match:
                 return files
-        return self._listing(self.sources.main_index, name, absent=(404, 410))
+        return files + self._listing(self.sources.main_index, name, absent=(404, 410))
 
     def metadata(self, file: IndexFile) -> RawMetadata:
         """Raises MetadataUnavailableError rather than download a large file whole."""

@@ -8,6 +8,7 @@ from rocmenv.install.plan import Locked, files_of
 from rocmenv.install.requesters import index_file
 from rocmenv.install.wheel_store import StackFile, stored_name
 from rocmenv.plan.recipe import LocalProject
+from rocmenv.text import MASK
 
 ORIGINS = ("sdist", "archive", "vcs")  # of a package that has to be built
 
@@ -59,7 +60,7 @@ def local_path(place: Locked) -> Path | None:
 
 def lost_its_token(place: Locked) -> bool:
     """No credential is ever written down, so such an address leads nowhere."""
-    return "=****" in place.get("url", "")
+    return MASK in place.get("url", "")
 
 
 def missing_files(entry: Locked) -> list[Path]:

@@ -4,23 +4,15 @@ import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 
 from rocmenv.catalog.conditions import within
 from rocmenv.catalog.stacks import Stack
+from rocmenv.install.markers import applies
 from rocmenv.names import canonical
 from rocmenv.plan.values import Release
 
 _NAME = re.compile(r"\s*([\w.-]*)")
-_LINUX = {
-    "os_name": "posix",
-    "sys_platform": "linux",
-    "platform_system": "Linux",
-    "platform_machine": "x86_64",
-    "implementation_name": "cpython",
-    "platform_python_implementation": "CPython",
-}
 
 
 def provided(stack: Stack) -> dict[str, str]:
@@ -71,11 +63,4 @@ def _extras(release: Release, lines: tuple[Requirement, ...], python: str) -> se
 
 
 def _active(lines: tuple[Requirement, ...], python: str, extras: set[str]) -> Iterator[Requirement]:
-    minor = python.removesuffix("t")
-    environment = _LINUX | {"python_version": minor, "python_full_version": f"{minor}.99"}
-    for line in lines:
-        try:
-            if not line.marker or any(line.marker.evaluate(environment | {"extra": extra}) for extra in extras):
-                yield line
-        except (UndefinedComparison, UndefinedEnvironmentName):
-            continue
+    return (line for line in lines if applies(line, python, extras))

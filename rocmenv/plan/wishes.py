@@ -1,11 +1,13 @@
 """--rocm and --torch, and a profile's limits, as tests on a stack."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rocmenv.catalog.conditions import among, within
 from rocmenv.catalog.stacks import Stack
 from rocmenv.errors import UsageError
-from rocmenv.plan.values import Needs, Wishes
+from rocmenv.plan.interpreters import typed_python
+from rocmenv.plan.values import Candidate, Needs, Wishes
 from rocmenv.plan.versions import named_version, numbers, typed_range
 
 NIGHTLY = "nightly"
@@ -39,6 +41,18 @@ def stack_wish(wishes: Wishes, *, cpu: bool) -> StackWish:
         nightly=NIGHTLY in (torch, rocm) or ".dev" in torch,
         typed=" ".join(options),
     )
+
+
+def unmet_options(candidate: Candidate, wishes: Wishes) -> list[str]:
+    """Those of --python, --rocm and --torch that the candidate does not meet. `wishes.python` is no path."""
+    stack = candidate.stack
+    wish = stack_wish(wishes, cpu=stack.layout == "cpu")
+    met = {
+        "--python": typed_python(wishes.python) in ("", candidate.python),
+        "--rocm": not wishes.rocm or replace(wish, torch="").holds(stack),
+        "--torch": not wishes.torch or (replace(wish, rocm="") if wishes.rocm else wish).holds(stack),
+    }
+    return [option for option, is_met in met.items() if not is_met]
 
 
 def meets_needs(stack: Stack, needs: Needs) -> bool:

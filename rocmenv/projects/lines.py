@@ -8,7 +8,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from rocmenv.errors import UsageError
-from rocmenv.text import without_credentials
+from rocmenv.text import hide_in_urls, hide_tokens_of, without_credentials
 
 MAX_LINE_LENGTH = 100_000  # with its continuations; the hashes of a package with 500 wheels take half of it
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
@@ -66,7 +66,12 @@ def expand_variables(text: str, where: str) -> str:
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise invalid(where, f"the variable {match[1]} is not set", f"Export {match[1]}, then run this again.")
-        return os.environ[match[1]]
+        found = os.environ[match[1]]
+        if "://" in found:
+            hide_tokens_of(found)
+        elif not re.fullmatch(r"(v|cu|rocm|torch)?\d+(\.\d+)+|main|master|latest|stable|nightly", found):
+            hide_in_urls(found)
+        return found
 
     def userinfo(match: re.Match[str]) -> str:
         # Unquoted, a token's "/" or "#" would end the credentials early, and the rest would be shown as a host.

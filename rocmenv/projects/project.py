@@ -36,6 +36,7 @@ class Draft:
     overrides: list[Entry] = field(default_factory=list)
     excludes: dict[str, str] = field(default_factory=dict)
     projects: dict[str, LocalProject] = field(default_factory=dict)
+    folders: dict[str, Path] = field(default_factory=dict)  # of every named project, even one with nothing to build
     index_urls: list[str] = field(default_factory=list)
     find_links: list[str] = field(default_factory=list)
     pythons: list[str] = field(default_factory=list)  # version specifiers, all of which must hold
@@ -92,7 +93,7 @@ class Draft:
         for entry in self.overrides:
             if entry.name and not entry.marker:
                 overrides.setdefault(entry.name, []).append(entry)
-        wanted = (entry for entry in entries if entry.name not in self.projects)
+        wanted = (entry for entry in entries if entry.name not in self.folders)
         return [
             replace(entry, specifier=override.specifier, url=override.url)
             for entry in wanted

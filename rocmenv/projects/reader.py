@@ -63,8 +63,8 @@ class Reader:
     def finish(self, name: str, extras: tuple[str, ...] = ()) -> Project:
         # The list grows as it is walked. A local project may be asked for by name, with extras, before its own line.
         for entry in self._draft.requirements:
-            if entry.extras and (project := self._draft.projects.get(entry.name)):
-                self._folder(Path(project.location), entry, Scope(bases=()))
+            if entry.extras and (folder := self._draft.folders.get(entry.name)):
+                self._folder(folder, entry, Scope(bases=()))
         return self._draft.finish(name, extras, self._rules)
 
     def _enter(self, path: Path, where: str, scope: Scope, *key: object) -> Scope | None:
@@ -163,6 +163,8 @@ class Reader:
         """All that a project asks for whichever extras are chosen."""
         draft, where = self._draft, shown(declared.file)
         draft.inputs += declared.inputs
+        if declared.name:
+            draft.folders.setdefault(declared.name, declared.folder)
         draft.require_python(declared.requires_python, where)
         for index in declared.indexes:
             if not index.explicit:

@@ -7,6 +7,7 @@ from rocmenv.environment.receipt import Receipt
 from rocmenv.errors import RocmenvError, UsageError
 from rocmenv.install.lock_table import Tool
 from rocmenv.plan.values import Hardware, Wishes
+from rocmenv.plan.wishes import unmet_options
 from rocmenv.workflows.context import Context
 from rocmenv.workflows.fresh import host_warnings
 from rocmenv.workflows.hardware import Choice, choose_hardware
@@ -49,14 +50,8 @@ def _other_gpus(here: tuple[str, ...], made_for: tuple[str, ...]) -> RocmenvErro
 
 def require_granted(tool: Tool, wishes: Wishes, *, upgrade: bool) -> None:
     candidate, stack = tool.candidate, tool.candidate.stack
-    agrees = {
-        "--python": not wishes.python or f"{wishes.python}.".startswith(f"{candidate.python}."),
-        "--rocm": not wishes.rocm or f"{stack.rocm}.".startswith(f"{wishes.rocm}."),
-        "--torch": wishes.torch in ("", stack.name) or f"{stack.torch}.".startswith(f"{wishes.torch}."),
-        "--bitsandbytes": wishes.bitsandbytes == tool.bitsandbytes,
-        "--upgrade": not upgrade,
-    }
-    if against := [option for option, holds in agrees.items() if not holds]:
+    agrees = {"--bitsandbytes": wishes.bitsandbytes == tool.bitsandbytes, "--upgrade": not upgrade}
+    if against := [*unmet_options(candidate, wishes), *(option for option, holds in agrees.items() if not holds)]:
         torch = f"torch {stack.name}, " if stack.torch else ""
         summary = f"The lock fixes {torch}Python {candidate.python} and every other version."
         hint = f"Leave out {' and '.join(against)}, or set up from the requirements and lock that."

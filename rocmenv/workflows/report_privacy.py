@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from rocmenv.text import without_credentials
+from rocmenv.text import SECRET_WORDS, without_credentials
 
-_SECRET_WORDS = r"token|secret|passw|credential|api_?key|access_?key|_key\b|authorization"
 _SHORTEST_SECRET = 8
 # Values that are fixed words or public names. A user called ubuntu must not change which distribution this is.
 _VOCABULARY = frozenset({
@@ -20,7 +19,7 @@ _PATTERNS = (
     (r"(/(?:home|Users|media)/)[^/\s'\"]+", r"\1USER"),
     (r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|pypi-|xox[a-z]-|AKIA|eyJ)[\w.-]{16,}", "****"),
     (r"(?i)\b(bearer|basic) [\w.~+/=-]{8,}", r"\1 ****"),
-    (rf"(?i)((?:{_SECRET_WORDS})\w{{0,40}}['\"]?(?: ?= ?|: ?['\"]|: (?=\S*\d))['\"]?)[^\s'\",]+", r"\1****"),
+    (rf"(?i)((?:{SECRET_WORDS})\w{{0,40}}['\"]?(?: ?= ?|: ?['\"]|: (?=\S*\d))['\"]?)[^\s'\",]+", r"\1****"),
     (r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})*", "USER@HOST"),
     (r"(?<=://)[^/\s'\"]{1,255}\.(?:local|lan|internal|corp)\b", "HOST"),
     (r"\b192\.168\.\d{1,3}\.\d{1,3}\b|\b\d{1,3}(?:\.\d{1,3}){3}(?=:\d)", "HOST"),  # others may be versions
@@ -44,7 +43,7 @@ class Redactor:
         hosts = {os.uname().nodename, os.environ.get("HOSTNAME", "")}
         hosts |= {host.partition(".")[0] for host in hosts}
         names = dict.fromkeys(hosts - {"", "localhost"}, "HOST") | dict.fromkeys(users - {"", "root"}, "USER")
-        secrets = (value for name, value in os.environ.items() if re.search(_SECRET_WORDS, name, re.IGNORECASE))
+        secrets = (value for name, value in os.environ.items() if re.search(SECRET_WORDS, name, re.IGNORECASE))
         return cls(str(Path.home().resolve()), names, (value for value in secrets if len(value) >= _SHORTEST_SECRET))
 
     def clean(self, value: object, public: bool = False) -> object:

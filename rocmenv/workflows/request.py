@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from rocmenv.environment.locate import named_path, typed_path
 from rocmenv.environment.receipt import Request
@@ -17,52 +17,78 @@ if TYPE_CHECKING:
     from rocmenv.workflows.context import Context
     from rocmenv.workflows.subject import Subject
 
+Kind = Literal["profile", "folder", "requirements", "lock"]
+
 _NAMED = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:\[([^\[\]]*)\])?\s*((?:[=<>!~]=|[<>]).*)?", re.ASCII)
 _WITH_EXTRAS = re.compile(r"(.+)\[([^\[\]]*)\]", re.DOTALL)
 _FORMS = "Give an application (`rocmenv profiles` lists them), a package, a project's folder, or -r FILE."
 BUNDLE_LOCK = "pylock.toml"
+# Packages may end in .py or .yaml, so such a word is a file only where there is one.
+_ALWAYS_FILES = (".toml", ".txt", ".in", ".yml", ".lock", ".cfg", ".ipynb")
+_UNREAD = {".py": "a script", ".ipynb": "a notebook", ".yml": "YAML", ".yaml": "YAML", ".lock": "another tool's lock"}
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 def parse_request(typed: str | None, files: Sequence[str], checkout: str | None, context: Context) -> Request:
     if (typed is None) == (not files):
         raise UsageError("usage", "Name one thing to set up." if files else "Nothing was named to set up.", _FORMS)
-    if typed is None:
-        paths = tuple(str(_absolute(file)) for file in files)
-        return Request(kind="lock" if len(paths) == 1 and _is_lock(Path(paths[0])) else "requirements", paths=paths)
     own = str(_absolute(checkout)) if checkout else ""
+    if typed is None:
+        paths = tuple(_absolute(file) for file in files)
+        kind: Kind = "lock" if len(paths) == 1 and _is_lock(paths[0]) else "requirements"
+        return _checked(Request(kind=kind, paths=tuple(map(str, paths)), checkout=own))
     named = _NAMED.fullmatch(typed)
+    specifier = "".join(((named and named[3]) or "").split())
     if named and not _means_a_path(named[1], context):
-        specifier = "".join((named[3] or "").split())
         return Request(kind="application", name=named[1], extras=_extras(named[2]), specifier=specifier, checkout=own)
-    with_extras = None if Path(typed).exists() else _WITH_EXTRAS.fullmatch(typed)
+    with_extras = None if os.path.exists(typed) else _WITH_EXTRAS.fullmatch(typed)
     text, extras = with_extras.groups() if with_extras else (named[1], named[2]) if named else (typed, "")
-    return _from_path(text, _extras(extras), (named and named[3]) or "", own)
+    kind, path = _classify(text)
+    return _checked(Request(kind=kind, paths=(str(path),), extras=_extras(extras), specifier=specifier, checkout=own))
+
+
+def is_file_name(name: str) -> bool:
+    """Whether a word that could be a package's name means a file. Anyone can publish `requirements-txt`."""
+    return name.lower().endswith(_ALWAYS_FILES) or name == "setup.py" or os.path.isfile(name)
 
 
 def _means_a_path(name: str, context: Context) -> bool:
-    """A profile's name wins over a folder of that name, which can be written as ./name."""
-    if name.lower().endswith((".toml", ".txt")):
-        return True
-    return Path(name).is_dir() and name not in context.catalog.apps and _is_installable(Path(name))
+    """A profile's name wins over a file or folder of that name, which can be written as ./name."""
+    if is_file_name(name):
+        return "." in name or name not in context.catalog.apps
+    return os.path.isdir(name) and name not in context.catalog.apps and _is_installable(Path(name))
 
 
 def _is_installable(folder: Path) -> bool:
     return any((folder / name).exists() for name in ("pyproject.toml", "setup.py", "requirements.txt", BUNDLE_LOCK))
 
 
-def _from_path(text: str, extras: tuple[str, ...], specifier: str, checkout: str) -> Request:
+def _classify(text: str) -> tuple[Kind, Path]:
     path = _absolute(text)
-    if not text or not path.exists():
+    if not text or not os.path.exists(path):
         raise UsageError("unknown-application", f"{text!r} is neither a package's name nor a path that exists.", _FORMS)
     if path.is_dir() and (path / "setup.sh").exists() and (path / BUNDLE_LOCK).exists():
         path /= BUNDLE_LOCK
-    if path.is_dir() or path.name in ("pyproject.toml", "setup.py"):
-        return Request(kind="folder", paths=(str(path if path.is_dir() else path.parent),), extras=extras)
+    if path.is_dir() or path.name in _PROJECT_FILES:
+        return "folder", path if path.is_dir() else path.parent
     if _is_lock(path):
-        return Request(kind="lock", paths=(str(path),), checkout=checkout)
-    if path.suffix.lower() == ".toml":
-        return Request(kind="profile", paths=(str(path),), extras=extras, specifier=specifier, checkout=checkout)
-    return Request(kind="requirements", paths=(str(path),))
+        return "lock", path
+    if what := _UNREAD.get(path.suffix.lower()):
+        raise UsageError("unread-format", f"{text} is {what}, from which rocmenv reads no requirements.", _FORMS)
+    return "profile" if path.suffix.lower() == ".toml" else "requirements", path
+
+
+def _checked(request: Request) -> Request:
+    """The request, unless a part of it means nothing for its kind."""
+    parts = (
+        ("--checkout", request.checkout, ("profile", "lock")),
+        (request.specifier, request.specifier, ("profile",)),
+        (f"[{','.join(request.extras)}]", request.extras, ("profile", "folder")),
+    )
+    for typed, given, kinds in parts:
+        if given and request.kind not in kinds:
+            raise UsageError("usage", f"{typed} does not apply to {request.paths[0]}.", f"Leave out {typed}.")
+    return request
 
 
 def _is_lock(path: Path) -> bool:
