@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rocmenv.catalog.gpus import Target
     from rocmenv.catalog.known_bad import KnownBad
     from rocmenv.catalog.rules import Rules
+    from rocmenv.catalog.run_settings import RunSetting
     from rocmenv.catalog.stacks import Stack
 
 
@@ -41,6 +42,12 @@ class Catalog:
         from rocmenv.catalog.known_bad import load_known_bad
 
         return load_known_bad(self.folders)
+
+    @cached_property
+    def run_settings(self) -> dict[str, RunSetting]:
+        from rocmenv.catalog.run_settings import load_run_settings
+
+        return load_run_settings(self.folders)
 
     @cached_property
     def rules(self) -> Rules:

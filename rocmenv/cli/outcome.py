@@ -7,11 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rocmenv.cli.output import add_json_option, show, table, tell
-from rocmenv.cli.plan_text import addition_lines, plan_lines, stack_text
+from rocmenv.cli.plan_text import addition_lines, assignments, plan_lines, stack_text
 from rocmenv.environment.generations import link_of
 from rocmenv.results import Check
 from rocmenv.workflows.outcome import Outcome
 from rocmenv.workflows.setup import Conduct
+
+_TRIED = {
+    "on": "is set, since the checks have passed with it",
+    "untried": "is not set until `rocmenv setup` has seen the checks pass with it",
+    "failed": "is not set, since a check failed with it and not without",
+}
 
 
 def add_conduct_options(parser: argparse.ArgumentParser) -> None:
@@ -51,14 +57,17 @@ def _dry_run_lines(outcome: Outcome, is_setup: bool) -> Iterator[str]:
 def _result_lines(outcome: Outcome, is_setup: bool) -> Iterator[str]:
     if outcome.action != "unchanged" or outcome.error:
         yield from _checks(outcome.checks)
+        yield from (f"{assignments(one)} {_TRIED[one.state]}." for one in outcome.settings if one.proved_by)
         yield from (f"warning: {warning}" for warning in outcome.warnings)
     if outcome.error:
         return
     name, activate = shlex.quote(outcome.environment), shlex.quote(f"{outcome.path}/bin/activate")
     state = "is up to date" if outcome.action == "unchanged" else "is ready"
     yield f"{outcome.environment} {state}: {stack_text(outcome)}, {len(outcome.packages)} packages, {outcome.status}."
-    if outcome.status == "unverified":
-        where = " on a machine with the GPU" * bool(outcome.gpus)
+    if not outcome.checks:
+        yield "It has no torch and no check of its own, so nothing has shown that it works."
+    elif outcome.status == "unverified" and any(c.status == "not-run" and not c.unavailable for c in outcome.checks):
+        where = " on a machine with the GPU" if outcome.gpus else ""
         yield f"To finish the checks, run its `rocmenv setup` command{where} without --no-verify, or run:"
         yield f"  rocmenv doctor {name}"
     if outcome.action == "installed" and link_of(Path(os.environ.get("VIRTUAL_ENV", ""))) == Path(outcome.path):

@@ -1,10 +1,14 @@
 """What is about to be installed, in words."""
 
+import os
 from collections.abc import Iterable, Iterator
 
 from rocmenv.cli.output import table
+from rocmenv.environment.receipt import Setting
 from rocmenv.results import Change
 from rocmenv.workflows.outcome import Difference, Outcome
+
+_CONDITIONS = {"on": "", "untried": ", once the checks pass with it", "failed": " is not set: a check failed with it"}
 
 
 def plan_lines(outcome: Outcome) -> Iterator[str]:
@@ -12,7 +16,21 @@ def plan_lines(outcome: Outcome) -> Iterator[str]:
     yield from (f"  {reason.text}" for reason in outcome.reasons)
     yield from _section("Adapted for ROCm:", list(_changes(outcome.changes)))
     yield from _section("Different from the present environment:", difference_lines(outcome.difference))
-    yield from _section("Variables:", [f"  {name}={value}" for name, value in outcome.env.items()])
+    yield from _section("Variables:", list(_variables(outcome)))
+
+
+def _variables(outcome: Outcome) -> Iterator[str]:
+    explained = {name for setting in outcome.settings for name in setting.in_force}
+    yield from (f"  {name}={value}" for name, value in outcome.env.items() if name not in explained)
+    for setting in outcome.settings:
+        yield f"  {assignments(setting)}{_CONDITIONS[setting.state]}"
+        yield f"    {setting.why}."
+        if own := [name for name, value in setting.env.items() if os.environ.get(name, value) != value]:
+            yield f"    Your own value of {' and '.join(own)} wins in this shell."
+
+
+def assignments(setting: Setting) -> str:
+    return " ".join(f"{name}={value}" for name, value in setting.env.items())
 
 
 def addition_lines(outcome: Outcome) -> Iterator[str]:

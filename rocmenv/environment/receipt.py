@@ -18,6 +18,7 @@ RECEIPT_NAME = "rocmenv-receipt.json"
 LOCK_NAME = "pylock.rocmenv.toml"  # the files that the packages came from
 FORMAT = 1
 Status = Literal["verified", "unverified", "failed"]
+SettingState = Literal["on", "untried", "failed"]
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -36,6 +37,22 @@ class Package(Struct, frozen=True):
     version: str
 
 
+class Setting(Struct, frozen=True, kw_only=True):
+    """An entry of the catalog's settings.toml that applies to an environment."""
+
+    id: str
+    env: dict[str, str]
+    why: str
+    state: SettingState = "on"
+    proved_by: tuple[str, ...] = ()
+    env_if_failed: dict[str, str] = {}
+    warning: str = ""  # about the results of the checks
+
+    @property
+    def in_force(self) -> dict[str, str]:
+        return {"on": self.env, "untried": {}, "failed": self.env_if_failed}[self.state]
+
+
 class Receipt(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     path: str = ""  # of the generation, which works nowhere else
@@ -52,7 +69,9 @@ class Receipt(Struct, frozen=True, kw_only=True):
     banned: tuple[str, ...] = ()  # packages that nothing may bring in
     guard: bool = True
     changes: tuple[Change, ...] = ()
-    env: dict[str, str] = {}  # set on any machine
+    env: dict[str, str] = {}  # set on any machine; the settings' variables are among them
+    settings: tuple[Setting, ...] = ()
+    settings_digest: str = ""  # of the catalog's files that the settings were chosen from
     wsl_env: dict[str, str] = {}  # set under WSL, where the GPUs cannot be read at start-up
     node_caches: bool = False
     app: str = ""  # a profile's name, or the path of its file
@@ -64,6 +83,15 @@ class Receipt(Struct, frozen=True, kw_only=True):
     status: Status = "unverified"
     next_steps: tuple[str, ...] = ()
     previous: str = ""  # the generation that `rollback` returns to
+
+    @property
+    def settings_env(self) -> dict[str, str]:
+        return {name: value for setting in self.settings for name, value in setting.in_force.items()}
+
+    @property
+    def own_env(self) -> dict[str, str]:
+        """The variables that the profile, the project or a build asked for."""
+        return {name: value for name, value in self.env.items() if name not in self.settings_env}
 
 
 class _Header(Struct):

@@ -30,6 +30,7 @@ class Tool(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: int
     gpus: tuple[str, ...]
     env: dict[Annotated[str, Meta(pattern=r"^[^=\x00]+\Z")], str]
+    settings: dict[str, str] = {}  # the part of `env` that the catalog gave; setup chooses these anew
     build_env: dict[str, str] = {}  # for another installer's builds; rocmenv derives them
     stack: tuple[str, ...]  # the packages that came from the ROCm index
     mirrors: dict[str, str] = {}  # those through which the addresses were found

@@ -38,11 +38,10 @@ def lock_of(plan: Plan, receipt: Receipt, mirrors: Iterable[tuple[str, str]] = (
     candidate, checkout = plan.candidate, receipt.checkout
     urls = [without_credentials(place.get("url", "")) for entry in packages for place in places_of(entry)]
     mirrors = [(prefix, without_credentials(replacement)) for prefix, replacement in reversed(list(mirrors))]
-    env = {name: value.replace(checkout, CHECKOUT) if checkout else value for name, value in receipt.env.items()}
     tool = Tool(
         format=FORMAT,
         gpus=receipt.hardware.targets,
-        env=({OVERRIDE: candidate.override} if candidate.override else {}) | env,
+        env={},
         stack=tuple(file.name for file in plan.stack),
         mirrors={prefix: mirror for prefix, mirror in mirrors if any(url.startswith(f"{mirror}/") for url in urls)},
         app=receipt.app,
@@ -63,7 +62,14 @@ def lock_of(plan: Plan, receipt: Receipt, mirrors: Iterable[tuple[str, str]] = (
         recipe=placeless(receipt.recipe),
         added=replace(placeless(receipt.added), requirements=elsewhere(receipt.added.requirements)),
     )
-    return Lock(packages, tool)
+    return Lock(packages, with_variables(tool, receipt))
+
+
+def with_variables(tool: Tool, receipt: Receipt) -> Tool:
+    override, checkout = receipt.candidate.override, receipt.checkout
+    env = {name: value.replace(checkout, CHECKOUT) if checkout else value for name, value in receipt.own_env.items()}
+    settings = receipt.settings_env
+    return replace(tool, env=({OVERRIDE: override} if override else {}) | env | settings, settings=settings)
 
 
 def _entries(plan: Plan, receipt: Receipt) -> Iterator[Locked]:
@@ -87,7 +93,8 @@ def plan_of(lock: Lock) -> Plan:
     }
     projects = tuple(_project(entry, tool) for entry in by_package.values() if "directory" in entry)
     apart = {*tool.stack, *builds, *(project.name for project in projects)}
-    env = {name: value for name, value in tool.env.items() if (name, value) != (OVERRIDE, tool.candidate.override)}
+    derived = {OVERRIDE: tool.candidate.override} | tool.settings
+    env = {name: value for name, value in tool.env.items() if derived.get(name) != value}
     return Plan(
         candidate=tool.candidate,
         recipe=replace(tool.recipe, projects=projects),

@@ -1,6 +1,5 @@
 """Prove an environment by running it. docs/verification.md describes each check."""
 
-import os
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from msgspec import Struct
 
 from rocmenv.catalog.app_format import AppCheck
 from rocmenv.contents.distributions import read_distributions, site_packages
+from rocmenv.environment.variables import environ_for
 from rocmenv.progress import Progress
 from rocmenv.results import Check
 from rocmenv.verify.child import Launcher
@@ -61,13 +61,10 @@ def _installed(venv: Path) -> Collection[str]:
 
 
 def _environ(verification: Verification) -> dict[str, str]:
-    environ = os.environ | verification.env
-    environ.pop("PYTHONHOME", None)
-    venv = verification.venv.absolute()
+    """What the user's program gets, and nothing more that a GPU library reads."""
+    environ = environ_for(verification.venv.absolute(), None) | verification.env
     on_gpu = verification.kernel_targets and not verification.gpu_absent
     return environ | {
-        "VIRTUAL_ENV": str(venv),
-        "PATH": os.pathsep.join([str(venv / "bin"), environ.get("PATH", os.defpath)]),
         "PYTHONDONTWRITEBYTECODE": "" if verification.leave_bytecode else "1",
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",  # a crash, or the signal sent at the time limit, then prints where it was

@@ -16,6 +16,8 @@ from rocmenv.results import Check
 from rocmenv.verify.runner import Verification, not_run, verify
 from rocmenv.workflows.context import Context
 from rocmenv.workflows.hardware import present_gpus
+from rocmenv.workflows.run_settings import with_warnings
+from rocmenv.workflows.trial import tried
 from rocmenv.workflows.unchanged import GPU_ABSENT
 
 
@@ -40,11 +42,16 @@ def situation(link: Path, venv: Path, receipt: Receipt, context: Context) -> Sit
 
 def checked(link: Path, venv: Path, receipt: Receipt, context: Context, *, run: bool) -> Receipt:
     app = app_of(receipt, context)
-    verification = _verification(venv, receipt, app, context)
+
+    def run_checks(variant: Receipt) -> tuple[Check, ...]:
+        return verify(_verification(venv, variant, app, context), context.progress)
+
     if run:
         context.progress.step("Checking that it works")
-    checks = verify(verification, context.progress) if run else not_run(verification, "--no-verify")
-    receipt = replace(receipt, checks=checks, status=_status(checks) if run else "unverified")
+        receipt = tried(venv, receipt, run_checks, [check.id for check in app.checks] if app else (), context.progress)
+    else:
+        receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, context), "--no-verify"))
+    receipt = with_warnings(replace(receipt, status=_status(receipt.checks)), context.catalog)
     steps = next_steps(app, situation(link, link, receipt, context)) if app else ()
     return replace(receipt, next_steps=steps)
 
@@ -66,7 +73,8 @@ def _verification(venv: Path, receipt: Receipt, app: App | None, context: Contex
 def _status(checks: tuple[Check, ...]) -> Status:
     if any(check.status == "failed" for check in checks):
         return "failed"
-    return "verified" if all(check.status == "passed" or check.unavailable for check in checks) else "unverified"
+    statuses = {check.status for check in checks if not check.unavailable}
+    return "verified" if statuses == {"passed"} else "unverified"
 
 
 def failure(link: Path, receipt: Receipt, *, replaced: bool, next_stack: str = "") -> RocmenvError | None:

@@ -5,10 +5,12 @@ from msgspec.structs import replace
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.receipt import Receipt
 from rocmenv.install.plan import Plan
+from rocmenv.workflows.run_settings import with_catalog_settings
 
 
 def drafted(receipt: Receipt, plan: Plan, catalog: Catalog) -> Receipt:
-    return replace(
+    is_same_stack = receipt.candidate.stack == plan.candidate.stack
+    draft = replace(
         receipt,
         candidate=plan.candidate,
         packages=plan.packages,
@@ -16,7 +18,9 @@ def drafted(receipt: Receipt, plan: Plan, catalog: Catalog) -> Receipt:
         banned=plan.banned,
         changes=plan.changes,
         env=plan.env,
+        settings=(),
         checks=(),
         status="unverified",
         next_steps=(),
     )
+    return with_catalog_settings(draft, catalog, receipt.settings if is_same_stack else ())

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rocmenv.environment.locate import name_of
-from rocmenv.environment.receipt import Package, Receipt, Status
+from rocmenv.environment.receipt import Package, Receipt, Setting, Status
 from rocmenv.environment.variables import shown_variables
 from rocmenv.errors import RocmenvError
 from rocmenv.plan.values import Reason
@@ -48,6 +48,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changes: tuple[Change, ...]
     difference: tuple[Difference, ...]  # from the environment as it was
     env: dict[str, str]
+    settings: tuple[Setting, ...]
     checks: tuple[Check, ...]
     status: Status
     warnings: tuple[str, ...]
@@ -79,9 +80,10 @@ def outcome_of(
         changes=receipt.changes,
         difference=difference,
         env=shown_variables(link, receipt),
+        settings=receipt.settings,
         checks=receipt.checks,
         status=receipt.status,
-        warnings=(*candidate.warnings, *warnings),
+        warnings=(*candidate.warnings, *warnings, *(one.warning for one in receipt.settings if one.warning)),
         next_steps=() if error else receipt.next_steps,
         error=Problem(error.id, error.summary, error.hint) if error else None,
     )

@@ -1,12 +1,14 @@
 """Whether an environment is already what setup is asked for. This path is kept free of slow imports."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.drift import drift, installed_versions, site_of
-from rocmenv.environment.receipt import Receipt, Request
+from rocmenv.environment.receipt import Receipt, Request, Setting
 from rocmenv.environment.variables import own_files
 from rocmenv.names import canonical
 from rocmenv.plan.recipe import merged
@@ -74,7 +76,7 @@ def _added_names(receipt: Receipt) -> set[str]:
 
 def is_same(venv: Path, earlier: Receipt, planned: Receipt) -> bool:
     """An upgrade that finds nothing newer. Whatever is not pinned to a version may have moved, so it is rebuilt."""
-    fields = ("request", "wishes", "recipe", "env", "banned")
+    fields = ("request", "wishes", "recipe", "own_env", "banned")
     everything = merged(planned.recipe, planned.added)
     return (
         all(getattr(earlier, name) == getattr(planned, name) for name in fields)
@@ -86,8 +88,32 @@ def is_same(venv: Path, earlier: Receipt, planned: Receipt) -> bool:
     )
 
 
-def has_checks_left(receipt: Receipt, context: Context) -> bool:
-    if receipt.status != "unverified":
+def settings_digest(catalog: Catalog) -> str:
+    """It spares a setup with nothing to do from reading the settings."""
+    found = digests(folder / "settings.toml" for folder in catalog.folders)
+    return " ".join(filter(None, found.values()))
+
+
+def has_old_settings(receipt: Receipt, context: Context) -> bool:
+    return receipt.settings_digest != settings_digest(context.catalog)
+
+
+def settings_to_try(venv: Path, receipt: Receipt) -> list[Setting]:
+    """Those that the checks can prove here: no value of the user's is in the way, and the result can be recorded."""
+    return [
+        setting
+        for setting in receipt.settings
+        if setting.proved_by
+        and setting.state != "failed"
+        and all(os.environ.get(name, value) == value for name, value in setting.env.items())
+        and os.access(venv, os.W_OK)
+    ]
+
+
+def has_checks_left(receipt: Receipt, context: Context, venv: Path | None = None) -> bool:
+    if venv and receipt.status == "verified" and any(one.state == "untried" for one in settings_to_try(venv, receipt)):
+        return bool(present_gpus(receipt.hardware.targets, context.machine))
+    if receipt.checks and receipt.status != "unverified":
         return receipt.status == "failed"
     only_for_the_gpu = any(check.detail == GPU_ABSENT for check in receipt.checks)
     return not only_for_the_gpu or bool(present_gpus(receipt.hardware.targets, context.machine))
