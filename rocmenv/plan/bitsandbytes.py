@@ -1,9 +1,13 @@
-"""Which file bitsandbytes' loader opens. It goes by torch's HIP version, never by the system's ROCm or the GPU."""
+"""Which file bitsandbytes' loader opens, and whether that file is flawed.
 
+The loader goes by torch's HIP version, never by the system's ROCm or the GPU.
+"""
+
+import re
 from collections.abc import Collection
 
-from rocmenv.catalog.bitsandbytes import Bitsandbytes, Loader
-from rocmenv.catalog.conditions import within
+from rocmenv.catalog.bitsandbytes import Bitsandbytes, Flaw, Loader
+from rocmenv.catalog.conditions import among, within
 from rocmenv.plan.versions import numbers
 
 _MINORS = range(100)
@@ -23,6 +27,27 @@ def loader_choice(data: Bitsandbytes, version: str, hip: str, present: Collectio
     major, minor = numbers(hip)[:2]
     minors = [*reversed(_MINORS[: minor + 1]), *_MINORS[minor + 1 :]] if loader.falls_back else [minor]
     return next((name for other in minors if (name := _name(loader, major, other)) in present), None)
+
+
+def built_with(library: str) -> str:
+    """The HIP version in a library's name; empty if it has none."""
+    named = re.search(r"rocm(\d)(\d+)", library)
+    return f"{named[1]}.{named[2]}" if named else ""
+
+
+def flaw_of(data: Bitsandbytes, version: str, library: str, targets: Collection[str]) -> Flaw | None:
+    """What is known to be wrong with this release's library on any of these targets."""
+    wheel = data.wheels.get(version)
+    if wheel and wheel.flaw is not None:
+        return Flaw(summary=wheel.flaw, versions=f"=={version}") if wheel.flaw else None
+    holding = (
+        flaw
+        for flaw in data.flaws.values()
+        if within(version, flaw.versions)
+        and within(built_with(library), flaw.built_with)
+        and (not flaw.gpus or any(among(target, flaw.gpus) for target in targets))
+    )
+    return next(holding, None)
 
 
 def _loader(data: Bitsandbytes, version: str) -> Loader | None:

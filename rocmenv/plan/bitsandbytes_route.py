@@ -3,13 +3,14 @@
 import re
 from typing import Literal, cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from rocmenv.catalog.bitsandbytes import Wheel
+from rocmenv.catalog.bitsandbytes import Flaw, Wheel
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.conditions import within
-from rocmenv.plan.bitsandbytes import loader_choice, wanted_library
+from rocmenv.plan.bitsandbytes import flaw_of, loader_choice, wanted_library
 from rocmenv.plan.build_order import build_obstacle
+from rocmenv.plan.demands import demands_of
 from rocmenv.plan.recipe import BuildJob
 from rocmenv.plan.values import BitsandbytesChoice, BitsandbytesRoute, Candidate
 from rocmenv.plan.versions import numbers
@@ -21,7 +22,7 @@ _BuildKind = Literal["source", "rocm_enabled"]
 class Verdict(Struct, frozen=True):
     route: BitsandbytesRoute | None
     text: str  # why this route, or why none
-    warning: str = ""
+    warning: str = ""  # the route's flaw, which only an explicit choice accepts
 
 
 def choose_route(catalog: Catalog, candidate: Candidate, pin: str, choice: BitsandbytesChoice) -> Verdict:
@@ -33,11 +34,19 @@ def choose_route(catalog: Catalog, candidate: Candidate, pin: str, choice: Bitsa
         if kind == "wheel":
             verdict = _by_wheel(catalog, candidate, pin, accept_flaws=choice == "wheel")
         else:
-            verdict = _by_build(catalog, candidate, pin, cast(_BuildKind, kind))
+            verdict = _by_build(catalog, candidate, pin, cast(_BuildKind, kind), accept_flaws=choice == kind)
         if verdict.route:
             return Verdict(verdict.route, " ".join((*obstacles, verdict.text)), verdict.warning)
         obstacles.append(verdict.text)
     return Verdict(None, " ".join(obstacles))
+
+
+def rerouted(catalog: Catalog, candidate: Candidate, choice: BitsandbytesChoice) -> Candidate:
+    """A recorded candidate with the route that today's catalog gives it, since flaws are found after a setup."""
+    if not candidate.stack.torch:
+        return candidate
+    pin = demands_of(candidate.release, candidate.python, (NAME,)).get(NAME, "")
+    return structs.replace(candidate, bitsandbytes=choose_route(catalog, candidate, pin, choice).route)
 
 
 def build_job(catalog: Catalog, route: BitsandbytesRoute) -> BuildJob:
@@ -62,17 +71,32 @@ def _by_wheel(catalog: Catalog, candidate: Candidate, pin: str, *, accept_flaws:
         first = min(catalog.bitsandbytes.wheels, key=numbers)
         return Verdict(None, f"No wheel that matches {NAME}{pin} holds a ROCm library: those begin with {first}.")
     obstacles = {version: _wheel_obstacle(catalog, candidate, version, wheel) for version, wheel in releases.items()}
+    hip = candidate.stack.hip
+    libraries = {version: _loaded(catalog, version, wheel, hip)[0] for version, wheel in releases.items()}
+    flaws = {version: _flaw(catalog, candidate, version, libraries[version]) for version in releases}
     fitting = [version for version in releases if not obstacles[version]]
-    usable = [version for version in fitting if not releases[version].flaw] or (fitting if accept_flaws else [])
+    usable = [version for version in fitting if not flaws[version]] or (fitting if accept_flaws else [])
+    version = (usable or fitting or list(releases))[0]
+    library, flaw = libraries[version], flaws[version]
     if not usable:
-        version = (fitting or list(releases))[0]
-        flawed = f"is taken only with --bitsandbytes wheel, since {releases[version].flaw}"
+        flawed = f"would load {library}, and is taken only with --bitsandbytes wheel, since {flaw and flaw.summary}"
         return Verdict(None, f"The {version} wheel {obstacles[version] or flawed}.")
-    version, wheel = usable[0], releases[usable[0]]
-    library = _loaded(catalog, version, wheel, candidate.stack.hip)[0]
     route = BitsandbytesRoute(kind="wheel", version=version, library=library, constraint=_range_of(catalog, usable))
     text = f"The {version} wheel loads {library}, which holds code for {', '.join(candidate.kernel_targets)}."
-    return Verdict(route, text, f"Check what {NAME} {version} computes: {wheel.flaw}." if wheel.flaw else "")
+    if (newest := fitting[0]) != version and (its := flaws[newest]):
+        text += f" {newest} is passed over, since {its.summary}."
+    return Verdict(route, text, _warning(version, flaw))
+
+
+def _flaw(catalog: Catalog, candidate: Candidate, version: str, library: str) -> Flaw | None:
+    """A release beyond the catalog is taken to have the flaws of the last one."""
+    data = catalog.bitsandbytes
+    like = min(version, max(data.wheels, key=numbers), key=numbers)
+    return flaw_of(data, like, library, candidate.kernel_targets)
+
+
+def _warning(version: str, flaw: Flaw | None) -> str:
+    return f"Check what {NAME} {version} computes: {flaw.summary}." if flaw else ""
 
 
 def _loaded(catalog: Catalog, version: str, wheel: Wheel, hip: str) -> tuple[str, tuple[str, ...]]:
@@ -107,7 +131,7 @@ def _range_of(catalog: Catalog, usable: list[str]) -> str:
     return f"=={usable[0]}" if top and newest == oldest else ",".join((f">={usable[-1]}", *holes, *top))
 
 
-def _by_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind) -> Verdict:
+def _by_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind, *, accept_flaws: bool) -> Verdict:
     what = "Upstream's source" if kind == "source" else f"The {kind} branch"
     version, obstacle = _version_to_build(catalog, candidate, pin, kind)
     if obstacle:
@@ -116,19 +140,28 @@ def _by_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind
     route = BitsandbytesRoute(kind=kind, version=version, library=library)
     if obstacle := build_obstacle(catalog, candidate, build_job(catalog, route)):
         return Verdict(None, f"{what} {obstacle}.")
-    return Verdict(route, f"{what} ({version}) is built for {', '.join(candidate.kernel_targets)}, as {library}.")
+    flaw = _flaw(catalog, candidate, version, library)
+    if flaw and not accept_flaws:
+        return Verdict(None, f"{what} ({version}) is built only with --bitsandbytes {kind}, since {flaw.summary}.")
+    text = f"{what} ({version}) is built for {', '.join(candidate.kernel_targets)}, as {library}."
+    return Verdict(route, text, _warning(version, flaw))
 
 
 def _version_to_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind) -> tuple[str, str]:
     """A version, or else what stands in the way."""
-    route = catalog.bitsandbytes.routes[kind]
+    data = catalog.bitsandbytes
+    route = data.routes[kind]
     recipe = catalog.builds.recipe(route.recipe)
     if not route.releases:
         conflict = f"is version {recipe.version}, and {candidate.release.name} pins {NAME}{pin}"
         return recipe.version, "" if within(recipe.version, pin) else conflict
-    sound = {version: wheel for version, wheel in _releases(catalog, pin).items() if not wheel.flaw}
-    if not sound:
+    releases, hip = _releases(catalog, pin), candidate.stack.hip
+    flaws = {version: _flaw(catalog, candidate, version, wanted_library(data, version, hip)) for version in releases}
+    # Another compiler may avoid a flaw that depends on the compiler, and no other.
+    possible = [version for version, flaw in flaws.items() if not flaw or flaw.built_with]
+    if not possible:
         return "", f"has no release with working ROCm support that matches {NAME}{pin}"
+    obstacles = {version: _release_obstacle(candidate, releases[version]) for version in possible}
     # A release whose commit the recipe pins comes before one that is known only by its tag.
-    version = min(sound, key=lambda v: (bool(_release_obstacle(candidate, sound[v])), v not in recipe.pins))
-    return version, _release_obstacle(candidate, sound[version])
+    version = min(possible, key=lambda v: (bool(obstacles[v]), bool(flaws[v]), v not in recipe.pins))
+    return version, obstacles[version]

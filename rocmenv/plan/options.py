@@ -14,6 +14,7 @@ from rocmenv.plan.demands import demands_of, unmet
 from rocmenv.plan.field import Field, rank
 from rocmenv.plan.refusals import python_refusal, sentences, title, torch_refusal
 from rocmenv.plan.values import BitsandbytesChoice, Candidate, Pythons, Release, Wishes
+from rocmenv.plan.versions import numbers
 
 
 class Option(Struct, frozen=True):
@@ -65,9 +66,7 @@ class ReleasePlan:
         served = list(self._with_bitsandbytes(with_python))
         if not served:
             return self._no_bitsandbytes(with_python)
-        available = list(self._available(served))
-        sound = [option for option in available if not option.fit.avoided]
-        return self._ranked(sound or available) or self._python_missing(served)
+        return self._ranked(self._soundest(list(self._available(served)))) or self._python_missing(served)
 
     def _likely_python(self) -> str:
         stack = self.field.wished[0].stack
@@ -106,6 +105,17 @@ class ReleasePlan:
             if pythons := tuple(p for p in option.pythons if interpreters.is_available(p, self.pythons)):
                 yield structs.replace(option, pythons=pythons)
 
+    def _soundest(self, options: list[Option]) -> list[Option]:
+        """A flawed bitsandbytes, or a stack with a known fault, is left only where there is nothing else."""
+
+        def faults(option: Option) -> tuple[bool, bool]:
+            python = option.pythons[0]
+            flawed = self.needs_bitsandbytes(python) and bool(self.bitsandbytes(option.fit, python).warning)
+            return flawed, option.fit.avoided
+
+        least = min(map(faults, options), default=None)
+        return [option for option in options if faults(option) == least]
+
     def _ranked(self, options: list[Option]) -> list[Option]:
         def key(option: Option) -> tuple[int, ...]:
             python = option.pythons[0]
@@ -132,12 +142,24 @@ class ReleasePlan:
         candidates = [self.bare_candidate(option.fit, option.pythons[0]) for option in options]
         tries: list[tuple[str, BitsandbytesChoice]] = [(pin, "auto"), (pin, "wheel"), ("", "auto")]
         for tried_pin, choice in tries:
-            routes = (choose_route(self._catalog, each, tried_pin, choice).route for each in candidates)
-            if route := next(filter(None, routes), None):
+            verdicts = (choose_route(self._catalog, each, tried_pin, choice) for each in candidates)
+            verdict = next((each for each in verdicts if each.route), None)
+            if verdict and (route := verdict.route):
                 if tried_pin != pin:
                     return f"Without that pin, {BITSANDBYTES} {route.version} would work, from its {route.kind}."
-                return f"--bitsandbytes {choice} would take {route.version}, from its {route.kind}."
+                taken = f"--bitsandbytes {choice} would take {route.version}, from its {route.kind}"
+                return sentences(self._sound_stack(pin), f"{taken}, flaw and all") if verdict.warning else f"{taken}."
         return self.field.needs.instead or f"It can be set up only without {BITSANDBYTES}, or with a newer torch."
+
+    def _sound_stack(self, pin: str) -> str:
+        """Names the oldest stack whose wheel has no flaw, whatever the pins on torch say."""
+
+        def has_wheel(fit: Fit) -> bool:
+            route = choose_route(self._catalog, self.bare_candidate(fit, fit.stack.pythons[-1]), pin, "auto").route
+            return bool(route and route.kind == "wheel" and not fit.avoided)
+
+        fit = min(filter(has_wheel, self.field.allowed), key=lambda each: numbers(each.stack.torch), default=None)
+        return f"The oldest torch with a sound wheel is {fit.stack.name}" if fit else ""
 
     def _python_missing(self, options: list[Option]) -> Refusal:
         wanted = " or ".join(options[0].pythons)

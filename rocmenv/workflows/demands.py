@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 from rocmenv.install.markers import applies, parsed
 from rocmenv.install.stack import StackIndex
 from rocmenv.install.target import Target
+from rocmenv.plan.bitsandbytes_route import NAME as BITSANDBYTES
 from rocmenv.plan.packages import Decision, decide, translate_extras
 from rocmenv.plan.recipe import BuildJob, Recipe
 from rocmenv.results import Change
@@ -79,7 +80,8 @@ class Demands:
     def unwelcome(self) -> set[str]:
         """What neither a build nor a later install may fetch. A user may still compile what rocmenv would."""
         buildable = {name for name, it in self.decisions.items() if it.action == "build"}
-        return self.absent - buildable
+        # bitsandbytes is built because PyPI's wheels are flawed or useless here, and a later install would take one.
+        return self.absent - (buildable - ({BITSANDBYTES} - self.builds.keys()))
 
     @property
     def limits(self) -> tuple[str, ...]:

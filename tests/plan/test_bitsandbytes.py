@@ -46,11 +46,11 @@ def test_the_wanted_library(catalog, version, hip, name):
     ("gpu", "lines", "wishes", "kind", "version", "library"),
     [
         ("gfx1100", "bitsandbytes", {}, "wheel", "0.51.0", "rocm715"),
-        ("gfx1100", "bitsandbytes|torch==2.4.1", {}, "wheel", "0.50.2", "rocm64"),
+        ("gfx1100", "bitsandbytes|torch==2.4.1", {"bitsandbytes": "wheel"}, "wheel", "0.50.2", "rocm64"),
         ("gfx1031", "bitsandbytes", {"rocm": "7.2"}, "wheel", "0.51.0", "rocm72"),
         ("gfx1100", "bitsandbytes==0.52.1", {}, "wheel", "0.52.1", "rocm715"),
         ("gfx1010", "bitsandbytes==0.50.1", {}, "source", "0.50.1", "rocm717"),
-        ("gfx906", "bitsandbytes", {}, "source", "0.50.1", "rocm63"),
+        ("gfx906", "bitsandbytes", {}, "source", "0.51.0", "rocm63"),
         ("gfx1100", "bitsandbytes==0.50.2", {"bitsandbytes": "source"}, "source", "0.50.2", "rocm717"),
         ("gfx1030", "bitsandbytes|torch==2.1.2", {}, "rocm_enabled", "0.43.2.dev0", "hip_nohipblaslt"),
         ("gfx1100", "torch", {"bitsandbytes": "rocm_enabled"}, "rocm_enabled", "0.43.2.dev0", "hip"),
@@ -73,7 +73,7 @@ def test_the_library_is_named_from_torch_and_not_from_the_system(planner):
     [
         ("gfx1100", "torch", ">=0.50.0"),
         ("gfx1010", "torch", ">=0.50.2"),
-        ("gfx1100", "torch==2.5.1", ">=0.50.0,<=0.50.2"),
+        ("gfx1100", "torch==2.10.0", ">=0.50.0,<=0.50.2"),
     ],
 )
 def test_an_indirect_need_is_held_to_the_wheels_that_work(planner, gpu, lines, constraint):

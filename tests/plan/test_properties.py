@@ -43,7 +43,7 @@ def test_every_candidate_keeps_every_rule(planner, targets, torch, bitsandbytes,
         now = Combination(
             targets=tuple(targets), torch=stack.torch, rocm=stack.rocm, overridden=bool(each.override), glibc=glibc
         )
-        assert all(entry.effect == "warn" for entry in matching(planner.catalog.known_bad, now).values())
+        assert all(entry.effect != "exclude" for entry in matching(planner.catalog.known_bad, now).values())
 
 
 @given(gpus, st.sampled_from(TORCHES))

@@ -204,7 +204,7 @@ def test_the_next_stack_has_another_rocm(planner, axolotl):
     failed = planner.best("gfx1100", axolotl)
     assert next_stack(failed, planner.ranked("gfx1100", axolotl)).endswith(": --rocm 10.1.0 --torch 2.13.0.")
     failed = planner.best("gfx1031", axolotl)
-    assert next_stack(failed, planner.ranked("gfx1031", axolotl)).endswith(": --rocm 10.0.0 --torch 2.13.0.")
+    assert next_stack(failed, planner.ranked("gfx1031", axolotl)).endswith(": --rocm 10.1.0 --torch 2.13.0.")
     only = planner.best("gfx942", "torch==2.3.1")
     assert next_stack(only, planner.ranked("gfx942", "torch==2.3.1")) == ""
     assert next_stack(only, planner.ranked("gfx803")) == ""

@@ -33,7 +33,7 @@ def test_the_documented_new_stack(planner_with):
     planner = planner_with("stacks.toml", example("catalog.md", "stacks.toml"))
     best = planner.best("gfx1100")
     assert (best.stack.name, best.stack.hip, best.stack.triton) == ("2.16.0+rocm10.3.0", "7.18", "triton")
-    assert planner.refusal("gfx1100", torch="2.14.0+rocm10.2.0").id == "unknown-stack"
+    assert planner.refusal("gfx1100", torch="2.14.0+rocm10.1.0").id == "unknown-stack"
 
 
 def test_the_documented_known_bad_entries(planner_with):
