@@ -1,10 +1,16 @@
-"""A stack's packages, with the names, versions, tags and requirements of the real ones and almost no content."""
+"""A stack's packages, with the names, tags, requirements and folders of the real ones and almost no content.
+
+The shapes are from pytorch's .ci/manywheel, TheRock's external-builds/pytorch and rocm-systems' wheel_splitter.py.
+"""
 
 from dataclasses import replace
 
 from packaging.version import Version
 
+from tests.bench.index_sdk import SDK_TAG, sdk_of
 from tests.bench.wheels import Package
+
+__all__ = ["SDK_TAG", "sdk_of"]
 
 # The ROCm indexes hold old copies of what torch needs.
 MIRRORED = {
@@ -14,10 +20,10 @@ MIRRORED = {
     "networkx": "3.3",
     "numpy": "1.26.3",
     "pillow": "11.0.0",
+    "rocm-bootstrap": "0.1.0",
     "sympy": "1.13.3",
     "typing-extensions": "4.12.2",
 }
-SDK_TAG = "py3-none-linux_x86_64"
 _TORCH_NEEDS = ("filelock", "typing-extensions>=4.10.0", "sympy>=1.13.3", "networkx>=2.5.1", "jinja2", "fsspec>=0.8.5")
 _FAMILIES = {"gfx110": "gfx110x", "gfx115": "gfx115x", "gfx120": "gfx12-0"}
 _TORCH = "from torch import cuda, version\nfrom torch.version import __version__\n"
@@ -30,15 +36,9 @@ cuda: Optional[str] = {cuda!r}
 hip: Optional[str] = {hip!r}
 rocm: Optional[str] = {rocm!r}
 """
-_SDK_SETUP = """import os
-
-from setuptools import setup
-
-# The real one asks this machine's GPU unless the variable is set.
-with open("rocm_sdk/__init__.py", "a") as module:
-    module.write("target_family = %r\\n" % os.environ.get("ROCM_SDK_TARGET_FAMILY"))
-setup(name="rocm", version={0!r}, packages=["rocm_sdk"], install_requires={1!r}, extras_require={2!r})
-"""
+_ROCM_INIT = "def initialize():\n    import rocm_sdk\n\n    rocm_sdk.initialize_process()\n"
+INITIALIZE_ROCM = "from torch import _rocm_init\n\n_rocm_init.initialize()\n"
+_BUNDLED_LIBRARIES = ("libamdhip64.so", "libhsa-runtime64.so", "libhipblas.so", "librocblas.so", "libnuma.so.1")
 
 
 def torch_files(version, hip=None, cuda=None, rocm=None):
@@ -57,16 +57,39 @@ def torch_requirements(stack):
         requires.append(f"rocm[device-all,libraries]=={stack.rocm}.*")
     if stack.layout == "per-gpu":
         requires.append(f"rocm[libraries]=={stack.rocm}")
-        requires += _device_extras(stack, "torch", stack.name)
+        requires += ["rocm-bootstrap", *_device_extras(stack, "torch", stack.name)]
     return requires
+
+
+def rocm_files(stack):
+    """What a stack's torch holds beyond a CPU build. The libraries and kernels are names without code."""
+    if stack.layout == "per-gpu":
+        return {"torch/_rocm_init.py": _ROCM_INIT}
+    if stack.layout != "bundled":  # pytorch.org's later builds find ROCm's wheels by their RPATH
+        return {}
+    kernels = (f"rocblas/library/TensileLibrary_lazy_{gfx}.dat" for gfx in stack.math_targets)
+    return {f"torch/lib/{name}": name for name in (*_BUNDLED_LIBRARIES, *kernels)} | {
+        "torch/share/libdrm/amdgpu.ids": ""
+    }
 
 
 def wheels_of(stack, python):
     """The packages that are built once for each Python."""
-    tag = _tag(stack, python)
+    for package in _wheels_of(stack, _tag(stack, python)):
+        # AMD's wheel splitter writes these, and their RECORD with hexadecimal hashes.
+        is_split = stack.layout == "per-gpu" and (
+            package.name in ("torch", "torchvision") or "-device-" in package.name
+        )
+        yield replace(package, metadata_version="2.4", hex_record=is_split)
+
+
+def _wheels_of(stack, tag):
     hip, rocm = (f"{stack.hip}.0", stack.rocm) if stack.hip else (None, None)
-    files, requires = torch_files(stack.name, hip=hip, rocm=rocm), [*_TORCH_NEEDS, *torch_requirements(stack)]
-    yield Package("torch", stack.name, requires, files, tag, requires_python=f">={stack.pythons[0]}")
+    files = torch_files(stack.name, hip=hip, rocm=rocm) | rocm_files(stack)
+    if stack.layout == "per-gpu":
+        files["torch/__init__.py"] = INITIALIZE_ROCM + files["torch/__init__.py"]
+    requires, scripts = [*_TORCH_NEEDS, *torch_requirements(stack)], {"torchrun": "torch.distributed.run:main"}
+    yield Package("torch", stack.name, requires, files, tag, f">={stack.pythons[0]}", scripts)
     for name, public in stack.companions.items():
         yield from _companion(stack, name, public, tag)
     if stack.triton:
@@ -78,28 +101,16 @@ def wheels_of(stack, python):
     if stack.layout == "per-gpu":
         yield Package("apex", f"1.{stack.torch.split('.')[1]}.0+{stack.local}", ["torch"], tag=tag)
         for gfx in stack.targets:
-            sdk = [f"rocm-sdk-device-{gfx}=={stack.rocm}"]
-            yield Package(f"amd-torch-device-{gfx}", stack.name, sdk, {}, tag)
+            yield _device_wheel("torch", stack.name, gfx, tag, f"rocm-sdk-device-{gfx}=={stack.rocm}")
         for family in dict.fromkeys(filter(None, map(_family, stack.targets))):
-            yield Package(f"amd-torch-device-{family}", stack.name, (), {}, tag)
+            images = {f"torch/lib/aotriton.images/amd-{family}/flash/attn_fwd.aks2": family}
+            yield replace(_device_wheel("torch", stack.name, family, tag), files=images)
 
 
-def sdk_of(stack):
-    """`rocm`, which exists only as an sdist, and then the wheels that it asks for. Nothing where torch bundles ROCm."""
-    if stack.layout not in ("per-gpu", "all-devices"):
-        return []
-    version = stack.rocm if stack.layout == "per-gpu" else f"{stack.rocm}.0"
-    parts = ["libraries", "devel", *(f"device-{gfx}" for gfx in stack.math_targets)]
-    extras = {part: [f"rocm-sdk-{part}=={version}"] for part in parts}
-    extras["device-all"] = [extras[part][0] for part in parts[2:]]
-    core = [f"rocm-sdk-core=={version}"]
-    requires = core + [f'{need}; extra == "{extra}"' for extra, needs in extras.items() for need in needs]
-    files = {
-        "setup.py": _SDK_SETUP.format(version, core, extras),
-        "rocm_sdk/__init__.py": f"__version__ = {version!r}\n",
-    }
-    wheels = [Package(f"rocm-sdk-{part}", version, tag=SDK_TAG) for part in ("core", *parts)]
-    return [Package("rocm", version, requires, files), *wheels]
+def _device_wheel(name, version, gfx, tag, *requires):
+    """It writes into the folder of the package whose kernels it holds, and requires that package."""
+    files = {f"{name}/.kpack/{name}_{gfx}.kpack": gfx.ljust(4096)}
+    return Package(f"amd-{name}-device-{gfx}", version, [f"{name} == {version}", *requires], files, tag)
 
 
 def padded(stack, python, gfx, scale):
@@ -126,14 +137,14 @@ def _companion(stack, name, public, tag):
         pin = f"torch=={stack.torch}" if Version(public) < Version("0.29.1") else "torch>=2.14.0"
         requires = ["numpy", pin, "pillow>=5.3.0"]
     if name == "torchvision" and stack.layout == "per-gpu":
-        requires += _device_extras(stack, name, version)
-        yield from (Package(f"amd-{name}-device-{gfx}", version, (), {}, tag) for gfx in stack.targets)
+        requires += ["rocm-bootstrap", *_device_extras(stack, name, version)]
+        yield from (_device_wheel(name, version, gfx, tag) for gfx in stack.targets)
     yield Package(name, version, requires, tag=tag)
 
 
 def _device_extras(stack, name, version):
     return [
-        f'amd-{name}-device-{part}=={version}; extra == "{extra}"'
+        f'amd-{name}-device-{part} == {version}; extra == "{extra}"'
         for gfx in stack.targets
         for part in filter(None, (gfx, _family(gfx) if name == "torch" else None))
         for extra in (f"device-{gfx}", "device-all")

@@ -28,6 +28,8 @@ class Package:
     requires_python: str = ""
     scripts: Mapping[str, str] = field(default_factory=dict)  # {"command": "module:function"}
     padding: int = 0  # bytes of zeros, stored without compression
+    metadata_version: str = "2.1"
+    hex_record: bool = False  # RECORD's hashes are hexadecimal, against the standard
 
     @property
     def module(self):
@@ -48,7 +50,7 @@ class Package:
 
     def metadata(self):
         extras = dict.fromkeys(re.findall(r"""extra *== *["']([^"']+)""", "\n".join(self.requires)))
-        lines = ["Metadata-Version: 2.1", f"Name: {self.name}", f"Version: {self.version}"]
+        lines = [f"Metadata-Version: {self.metadata_version}", f"Name: {self.name}", f"Version: {self.version}"]
         lines += [f"Requires-Python: {self.requires_python}"] if self.requires_python else []
         lines += [f"Provides-Extra: {extra}" for extra in extras]
         lines += [f"Requires-Dist: {requirement}" for requirement in self.requires]
@@ -62,7 +64,7 @@ class Package:
     def write_wheel(self, file):
         """The same package always gives the same bytes."""
         info = f"{self.stem}.dist-info"
-        pure = str(self.tag.endswith("-any")).lower()
+        pure = str("-none-" in self.tag).lower()
         members = self.contents | {
             f"{info}/METADATA": self.metadata(),
             f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: bench\nRoot-Is-Purelib: {pure}\nTag: {self.tag}\n",
@@ -71,13 +73,24 @@ class Package:
             entries = "".join(f"{command} = {target}\n" for command, target in self.scripts.items())
             members[f"{info}/entry_points.txt"] = f"[console_scripts]\n{entries}"
         with zipfile.ZipFile(file, "w") as archive:
-            record = [_add(archive, path, [os.fsencode(content)]) for path, content in members.items()]
+            record = [self._add(archive, path, [os.fsencode(content)]) for path, content in members.items()]
             for number, start in enumerate(range(0, self.padding, _PADDING_FILE_BYTES)):
                 blocks, rest = divmod(min(_PADDING_FILE_BYTES, self.padding - start), len(_ZEROS))
                 # Each starts with its own name, or uv would keep one copy of them all.
                 path = f"{self.module}.padding/{number}"
-                record.append(_add(archive, path, [path.encode(), *[_ZEROS] * blocks, _ZEROS[:rest]]))
-            _add(archive, f"{info}/RECORD", ["".join([*record, f"{info}/RECORD,,\n"]).encode()])
+                record.append(self._add(archive, path, [path.encode(), *[_ZEROS] * blocks, _ZEROS[:rest]]))
+            self._add(archive, f"{info}/RECORD", ["".join([*record, f"{info}/RECORD,,\n"]).encode()])
+
+    def _add(self, archive, path, blocks):
+        """Returns the member's line of RECORD."""
+        entry, digest, size = zipfile.ZipInfo(path), hashlib.sha256(), 0
+        entry.external_attr = (0o100755 if ".data/scripts/" in path or "/bin/" in path else 0o100644) << 16
+        with archive.open(entry, "w") as member:
+            for block in blocks:
+                digest.update(block)
+                size += member.write(block)
+        encoded = digest.hexdigest() if self.hex_record else base64.urlsafe_b64encode(digest.digest()).decode()
+        return f"{path},sha256={encoded.rstrip('=')},{size}\n"
 
     def save(self, folder):
         path = Path(folder) / self.wheel_name
@@ -119,17 +132,6 @@ def make_sdist(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(package.sdist(build_requires, before_setup, static))
     return path
-
-
-def _add(archive, path, blocks):
-    """Returns the member's line of RECORD."""
-    entry, digest, size = zipfile.ZipInfo(path), hashlib.sha256(), 0
-    entry.external_attr = (0o100755 if ".data/scripts/" in path or "/bin/" in path else 0o100644) << 16
-    with archive.open(entry, "w") as member:
-        for block in blocks:
-            digest.update(block)
-            size += member.write(block)
-    return f"{path},sha256={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')},{size}\n"
 
 
 class _SparseFile(io.FileIO):

@@ -86,7 +86,9 @@ class Venv:
             device = package.name.partition("-device-")[2].replace("12-0", "120").rstrip("x")
             if not device or any(gfx.startswith(device) for gfx in devices):
                 extra = dict(files) if package.name == "torch" else {}
-                self.install(replace(package, files=package.contents | extra))
+                kernels = "torch/lib/rocblas/" if any("/rocblas/" in name for name in extra) else ()
+                own = {name: content for name, content in package.contents.items() if not name.startswith(kernels)}
+                self.install(replace(package, files=own | extra))
         return self
 
 

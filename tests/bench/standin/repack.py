@@ -2,27 +2,26 @@
 
 import hashlib
 import shutil
+import time
 import zipfile
+from dataclasses import replace
 
 import filelock
 
 from tests.bench.index_upstream import CACHE
-from tests.bench.wheels import Package
 
 
-def repack(source, folder, name, version, requires, *, changes=None, leave_out=()):
-    """`changes` maps a member to a function of its old content. Members are stored, which is quicker at both ends."""
+def repack(source, folder, package, *, changes=None, leave_out=()):
+    """The files of `source` in the shape of `package`. `changes` maps a member to a function of its old content."""
     with zipfile.ZipFile(source) as wheel:
         names = [member for member in wheel.namelist() if not member.endswith("/") and not member.startswith(leave_out)]
         files = {member: wheel.read(member) for member in names if ".dist-info/" not in member}
         info = {member.partition("/")[2]: wheel.read(member) for member in names if ".dist-info/" in member}
     for member, change in (changes or {}).items():
         files[member] = change(files.get(member, b""))
-    tag = info["WHEEL"].decode().rpartition("Tag: ")[2].split()[0]
-    stem = Package(name, version).stem
     if "entry_points.txt" in info:
-        files[f"{stem}.dist-info/entry_points.txt"] = info["entry_points.txt"]
-    return Package(name, version, requires, files, tag).save(folder)
+        files[f"{package.stem}.dist-info/entry_points.txt"] = info["entry_points.txt"]
+    return replace(package, files=files, scripts={}).save(folder)
 
 
 def kept(name, ingredients, make):
@@ -32,7 +31,9 @@ def kept(name, ingredients, make):
     home.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{home}.lock"):
         if not (folder / "complete").exists():
-            shutil.rmtree(home, ignore_errors=True)
+            for old in home.glob("*"):  # a recent one may be in use by another checkout's tests
+                if old == folder or old.stat().st_mtime < time.time() - 3600:
+                    shutil.rmtree(old, ignore_errors=True)
             folder.mkdir(parents=True)
             make(folder)
             (folder / "complete").touch()

@@ -5,14 +5,14 @@ import re
 import shutil
 import subprocess
 import zipfile
+from dataclasses import replace
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 
 from tests.bench.index_files import OnDisk
-from tests.bench.index_stacks import torch_requirements, wheels_of
+from tests.bench.index_stacks import INITIALIZE_ROCM, rocm_files, torch_requirements, wheels_of
 from tests.bench.index_upstream import forwarded
 from tests.bench.standin.repack import kept, repack
 
@@ -49,52 +49,56 @@ def torch_wheel(stack):
         pytest.skip("the stand-in's ROCm libraries need gcc")
     source = cpu_torch()
     needs = BytesHeaderParser().parsebytes(OnDisk(source).metadata()).get_all("Requires-Dist")
-    requires = [*needs, *torch_requirements(stack)]
+    listed = replace(_listed(stack, "torch"), requires=[*needs, *torch_requirements(stack)])
+    start = INITIALIZE_ROCM.encode() if stack.layout == "per-gpu" else b""
 
     def make(folder):
         added = {f"torch/_standin/{name}": (_HERE / name).read_bytes() for name in ("runtime.py", "faults.py")}
         added |= {f"torch/_standin/{name}": _stub_library(folder, name) for name in _SONAMES}
+        added |= rocm_files(stack)
         changes = {name: lambda _, content=content: content for name, content in added.items()}
-        changes["torch/__init__.py"] = lambda old: old + b"\nimport torch._standin.runtime\n"
+        changes["torch/__init__.py"] = lambda old: old + b"\n" + start + b"import torch._standin.runtime\n"
         changes["torch/version.py"] = lambda old: _rocm_version(old.decode(), stack)
-        repack(source, folder, "torch", stack.name, requires, changes=changes, leave_out=_UNUSED_IN_TORCH)
+        repack(source, folder, listed, changes=changes, leave_out=_UNUSED_IN_TORCH)
 
     sources = [(_HERE / name).read_bytes() for name in ("runtime.py", "faults.py", "rocm_stubs.c")]
-    return next(kept(f"torch-{stack.name}", (sources, requires, stack.hip, _UNUSED_IN_TORCH), make).glob("*.whl"))
+    return next(kept(f"torch-{stack.name}", (sources, listed, stack.hip, _UNUSED_IN_TORCH), make).glob("*.whl"))
 
 
 def triton_wheel(stack):
     """PyPI's Triton under the name and version that this stack's torch asks for."""
-    wanted = next(need for need in map(Requirement, torch_requirements(stack)) if need.name == stack.triton)
-    version = next(iter(wanted.specifier)).version
-
+    listed = _listed(stack, stack.triton)
     patch = (_HERE / "interpreter.py").read_bytes() + b"\nwiden_bfloat16(GridExecutor)\n"
     changes = {"triton/runtime/interpreter.py": lambda old: old + patch}
 
     def make(folder):
         with _from_pypi(rf"triton-{stack.triton_version}-cp311-cp311-.*") as source:
-            repack(source, folder, stack.triton, version, (), changes=changes, leave_out=_UNUSED_IN_TRITON)
+            repack(source, folder, listed, changes=changes, leave_out=_UNUSED_IN_TRITON)
 
-    return next(kept(f"triton-{stack.name}", (version, patch, _UNUSED_IN_TRITON), make).glob("*.whl"))
+    return next(kept(f"triton-{stack.name}", (listed, patch, _UNUSED_IN_TRITON), make).glob("*.whl"))
 
 
 def torchvision_wheel(stack):
     """PyPI's, without its CUDA libraries and the operators that they define. transformers imports it if it is there."""
-    listed = next(package for package in wheels_of(stack, PYTHON) if package.name == "torchvision")
+    listed = _listed(stack, "torchvision")
     changes = {f"torchvision/_{kind}_registrations.py": lambda _: b"" for kind in ("autograd", "meta")}
     native = ("torchvision/_C.so", "torchvision/image.so", "torchvision.libs/")
 
     def make(folder):
         with _from_pypi(rf"torchvision-{stack.companions['torchvision']}-cp311-cp311-.*") as source:
-            repack(source, folder, listed.name, listed.version, listed.requires, changes=changes, leave_out=native)
+            repack(source, folder, listed, changes=changes, leave_out=native)
 
-    return next(kept(f"torchvision-{stack.name}", (listed.version, listed.requires), make).glob("*.whl"))
+    return next(kept(f"torchvision-{stack.name}", listed, make).glob("*.whl"))
 
 
 def bitsandbytes_library(variant, folder):
     """One of the real wheel's native libraries, such as "rocm72", unpacked under `folder`."""
     with _from_pypi(rf"bitsandbytes-{BITSANDBYTES}-.*") as source, zipfile.ZipFile(source) as wheel:
         return Path(wheel.extract(f"bitsandbytes/libbitsandbytes_{variant}.so", folder))
+
+
+def _listed(stack, name):
+    return next(package for package in wheels_of(stack, PYTHON) if package.name == name)
 
 
 def _from_pypi(pattern):
