@@ -50,13 +50,13 @@ def _in_range(receipt: Receipt, request: Request) -> bool:
 
 
 def granted(receipt: Receipt, wishes: Wishes) -> bool:
-    made, candidate = receipt.wishes, receipt.candidate
-    return (
-        wishes.python in ("", made.python, candidate.python)
-        and wishes.rocm in ("", made.rocm, candidate.stack.rocm)
-        and wishes.torch in ("", made.torch, candidate.stack.torch, candidate.stack.name)
-        and wishes.bitsandbytes == made.bitsandbytes
-    )
+    if "/" in wishes.python or wishes.bitsandbytes != receipt.wishes.bitsandbytes:
+        return False
+    if wishes == receipt.wishes:
+        return True
+    from rocmenv.plan.wishes import unmet_options
+
+    return not unmet_options(receipt.candidate, wishes)
 
 
 def damage(venv: Path, receipt: Receipt) -> tuple[str, ...]:

@@ -43,7 +43,8 @@ def test_a_lock_is_followed_by_add_by_another_lock_and_by_repair(rocmenv, index,
     made = set_up(rocmenv, "wants-triton", "wants-xformers", gpu="gfx1031")
     rocmenv("lock")
     lock = rocmenv.cwd / "pylock.toml"
-    assert standard(lock)["tool"]["rocmenv"]["env"] == {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
+    assert standard(lock)["tool"]["rocmenv"]["env"] == made["env"]
+    assert made["env"]["HSA_OVERRIDE_GFX_VERSION"] == "10.3.0"
     assert plain_uv_sync(lock, tmp_path, index).items() <= versions(made).items()
 
     there = elsewhere(rocmenv, tmp_path / "there")

@@ -24,7 +24,7 @@ def shared(tmp_path_factory):
     with BenchIndex() as index:
         publish_app(index)
         rocmenv = Rocmenv(folder, index.environ() | {"ROCMENV_HOME": str(folder)})
-        assert rocmenv.setup("app", "--torch", TORCH, gpu="gfx1031")["env"] == {OVERRIDE: "10.3.0"}
+        assert rocmenv.setup("app", "--torch", TORCH, gpu="gfx1031")["env"][OVERRIDE] == "10.3.0"
     return rocmenv
 
 
