@@ -74,12 +74,13 @@ class SimulatedMachine:
     driver_loaded: bool = True
     devices: bool = True  # False: /dev has no GPU in it, as in a container started without --device
     denied: Sequence[str] = ()  # device files with no permissions. Only `command` makes that bind root too
-    wsl: bool = False  # /dev/dxg, and no KFD or PCI
+    wsl: bool = False  # /dev/dxg, and no KFD or PCI. Windows lists `gpus` in order, and the runtime backwards
     container: str = ""  # "docker" or "podman"; only for `write`
     nvidia: bool = False
     rig: str | Path | None = None  # puts the real rocminfo on PATH; only for `command`
     programs: Mapping[str, str] = field(default_factory=dict)  # name -> shell script, first on PATH
     files: Mapping[str, str] = field(default_factory=dict)  # path from the root -> text
+    variables: Mapping[str, str] = field(default_factory=dict)  # that its scheduler exports
 
     @property
     def cards(self) -> list[Card]:
@@ -90,7 +91,7 @@ class SimulatedMachine:
         for path, text in self._system_files():
             _put(root / path, text)
         if self.wsl:
-            self._device(root, "dev/dxg")
+            self._write_wsl(root)
         else:
             self._write_pci(root)
             if self.driver_loaded and self.gpus:
@@ -103,7 +104,7 @@ class SimulatedMachine:
 
     def environ(self, root: Path) -> dict[str, str]:
         """The variables to go with `write(root)`: nothing of the real machine is on this PATH."""
-        return {"PATH": str(root / "bin"), "HOME": "/home/user"}
+        return {"PATH": str(root / "bin"), "HOME": "/home/user", **self.variables}
 
     def command(self, argv: Sequence[str | Path]) -> list[str]:
         """The command line that runs `argv` on this machine. Of /etc, /proc and /usr, only existing files change."""
@@ -125,6 +126,14 @@ class SimulatedMachine:
     def _device(self, root: Path, path: str, text: str = "") -> None:
         if self.devices:
             _put(root / path, text).chmod(0 if f"/{path}" in self.denied else 0o660)
+
+    def _write_wsl(self, root: Path) -> None:
+        adapters = "".join(f"{each.pci_id:04X} {each.gfx}\n" for each in reversed(self.cards))
+        self._device(root, "dev/dxg", adapters)  # the stand-in torch reads them from here
+        if self.gpus:
+            rows = [f"PCI\\VEN_1002&DEV_{each.pci_id:04X}&REV_C8|32.0.31041.1004|{each.name}" for each in self.cards]
+            script = printing("\r\n".join(["26100", *rows, ""]))
+            _put(root / "bin/powershell.exe", f"#!/bin/sh\n{script}\n").chmod(0o755)
 
     def _write_pci(self, root: Path) -> None:
         _pci_device(root, "0000:00:00.0", 0x1022, 0x14D8, 0x060000, "")
@@ -159,6 +168,22 @@ class SimulatedMachine:
             _link(root / f"sys/class/drm/renderD{127 + number}/device", _pci_folder(root, f"{_slot(place)}.0"))
             if each.given:  # the rig's driver reads the name from here
                 self._device(root, f"dev/dri/renderD{127 + number}", each.name)
+
+
+def slurm_job(gpus: int) -> dict[str, str]:
+    """What Slurm exports by default. It numbers from 0 where a cgroup keeps the job from the node's other GPUs."""
+    masks = ("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+    return {"SLURM_JOB_ID": "7", **dict.fromkeys(masks, ",".join(map(str, range(gpus))))}
+
+
+# The machines that a first run most often meets. On each, the last card is one that setup should choose.
+FIRST_RUN = {
+    "gfx1100-beside-igpu": SimulatedMachine(["gfx1036", "gfx1100"]),
+    "gfx1201": SimulatedMachine(["gfx1201"]),
+    "gfx1151": SimulatedMachine(["gfx1151"]),
+    "gfx942-slurm": SimulatedMachine([card("gfx942", given=n >= 6) for n in range(8)], variables=slurm_job(2)),
+    "wsl-beside-igpu": SimulatedMachine(["gfx1036", "gfx1100"], wsl=True),
+}
 
 
 def printing(text: str, status: int = 0) -> str:
@@ -308,7 +333,7 @@ def _enter(machine: SimulatedMachine) -> None:
         if real.parts[1] not in ("sys", "dev") and real.exists():
             _bind(root / path.lstrip("/"), real.resolve())
     folders = [root / "bin", *([Path(machine.rig, "bin")] if machine.rig else []), os.environ.get("PATH", os.defpath)]
-    os.environ["PATH"] = ":".join(map(str, folders))
+    os.environ.update(machine.variables, PATH=":".join(map(str, folders)))
 
 
 def _main(spec: str, *argv: str) -> None:

@@ -1,7 +1,7 @@
 """Imported at the end of the stand-in's `import torch`. Makes `torch.cuda` answer, and sends its work to the CPU.
 
-The GPUs are those of the (simulated) KFD tree, or else STANDIN_GPUS, such as "gfx1100,gfx1036". Masks of indexes and
-HSA_OVERRIDE_GFX_VERSION apply. Like AMD's torch, it loads ROCm's libraries for others to find by their sonames:
+The GPUs are those of the simulated machine, or else STANDIN_GPUS, such as "gfx1100,gfx1036". Masks and
+HSA_OVERRIDE_GFX_VERSION apply as in ROCr and HIP. Like AMD's torch, it loads ROCm's libraries for others to find:
 its own stubs, or those in the folder STANDIN_ROCM.
 """
 
@@ -17,6 +17,10 @@ from torch._standin import faults
 from torch.overrides import TorchFunctionMode
 
 _MEMORY = 16 << 30
+_ROCM = tuple(map(int, re.findall(r"\d+", torch.version.rocm)[:2]))
+_UPPER_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+# ROCm/librocdxg, shared/src/utils.cpp
+_THUNK_IDS = "7448 7449 744A 744B 744C 745E 7470 747E 7480 7550 7551 7590 1114 150E 1586 1900 1902"
 
 
 def _target(major, minor, step):
@@ -24,21 +28,71 @@ def _target(major, minor, step):
 
 
 def _fitted():
+    """Each GPU that ROCr can open: its target and its UUID."""
     if "STANDIN_GPUS" in os.environ:
-        return list(filter(None, os.environ["STANDIN_GPUS"].split(",")))
+        return [(target, "GPU-XX") for target in os.environ["STANDIN_GPUS"].split(",") if target]
+    if os.path.exists("/dev/dxg"):
+        return _adapters()
     nodes = sorted(Path("/sys/class/kfd/kfd/topology/nodes").glob("*"), key=lambda node: int(node.name))
-    found = (re.search(r"gfx_target_version (\d+)(\d\d)(\d\d)", (node / "properties").read_text()) for node in nodes)
-    return [_target(*match.groups()) for match in found if match]
+    rows = [{k: int(v) for k, v in map(str.split, (node / "properties").read_text().splitlines())} for node in nodes]
+    return [
+        (_target(version // 10000, version // 100 % 100, version % 100), f"GPU-{row['unique_id']:016x}")
+        for row in rows
+        if (version := row["gfx_target_version"]) and os.path.exists(f"/dev/dri/renderD{row['drm_render_minor']}")
+    ]
+
+
+def _adapters():
+    """Under WSL, ROCr opens the thunk by its unversioned name, and the thunk drops unknown adapters."""
+    libraries = Path(torch.__file__).parents[1] / "_rocm_sdk_core/lib"
+    lacks_link = any(libraries.glob("librocdxg.so.*")) and not (libraries / "librocdxg.so").exists()
+    if lacks_link or os.environ.get("HSA_ENABLE_DXG_DETECTION", "1" if _ROCM >= (7, 13) else "0") != "1":
+        return []
+    adapters = map(str.split, Path("/dev/dxg").read_text().splitlines())
+    return [(target, "GPU-XX") for pci_id, target in adapters if pci_id in _THUNK_IDS.split()]
 
 
 def _visible():
-    gpus = _fitted()
-    hip_mask = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or None
-    for mask in (os.environ.get("ROCR_VISIBLE_DEVICES"), hip_mask):
-        if mask is not None:
-            gpus = [gpus[int(entry)] for entry in mask.split(",") if entry.isdigit() and int(entry) < len(gpus)]
+    fitted = _fitted()
+    if (7, 14) <= _ROCM <= (10, 1) and (conflict := _conflict(fitted)):
+        print(f"F agent.cpp:245] {conflict}", file=sys.stderr, flush=True)
+        os.abort()
+    gpus = _masked(fitted, os.environ.get("ROCR_VISIBLE_DEVICES"))
+    gpus = _masked(gpus, os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES")))
     override = os.environ.get("HSA_OVERRIDE_GFX_VERSION")
-    return [_target(*override.split(".")) for _ in gpus] if override else gpus
+    return [_target(*override.split(".")) if override else target for target, _ in gpus]
+
+
+def _masked(gpus, mask):
+    """A mask holds indexes and UUID prefixes, and ends at its first bad entry."""
+    if mask is None:
+        return gpus
+    places = []
+    for entry in mask.split(","):
+        is_uuid = entry.startswith("GPU-") and entry != "GPU-XX"
+        named = [n for n, (_, uuid) in enumerate(gpus) if entry == str(n) or (is_uuid and uuid.startswith(entry))]
+        if len(named) != 1 or named[0] in places:
+            break
+        places += named
+    return [gpus[place] for place in places]
+
+
+def _conflict(gpus):
+    """rocprofiler-sdk, which torch loads, asks each mask above ROCr about each GPU, even one that ROCr hides."""
+    masks = {name: os.environ[name].split(",") for name in _UPPER_MASKS if os.environ.get(name)}
+    rocr = os.environ.get("ROCR_VISIBLE_DEVICES", "").split(",")
+    for number, (_, uuid) in enumerate(gpus):
+        index = next((place for place, entry in enumerate(rocr) if entry in (str(number), uuid)), number)
+        shown = {name: str(index) in entries or uuid in entries for name, entries in masks.items()}
+        first = next(iter(shown), "")
+        for other in (name for name in shown if shown[name] != shown[first]):
+            return f"Conflicting visibility of agent-{number + 1} between {first} and {other}."
+    return ""
+
+
+def _device_count():
+    torch.cuda._parse_visible_devices()  # torch's own, which refuses a HIP mask that is longer than ROCr's
+    return len(_visible())
 
 
 def _properties(device=None):
@@ -91,7 +145,7 @@ def _answer_as_a_gpu():
     answers = {
         "init": _init,
         "is_available": lambda: bool(_visible()),
-        "device_count": lambda: len(_visible()),
+        "device_count": _device_count,
         "get_device_properties": _properties,
         "get_device_name": lambda device=None: _properties(device).name,
         "get_device_capability": lambda device=None: (_properties(device).major, _properties(device).minor),
