@@ -17,6 +17,7 @@ class Target(Sourced, frozen=True, kw_only=True):
     integrated: bool = False
     pci_ids: tuple[int, ...] = ()
     accelerator_apu_ids: tuple[int, ...] = ()  # integrated chips of a target that is otherwise discrete
+    wsl_ids: tuple[int, ...] = ()  # of an integrated target: the chips that the runtime lists under WSL
     overrides: tuple[Gfx, ...] = ()  # whose kernels it can run where a stack lacks its own, best first
     override_warning: str = ""
     features: tuple[Literal["bf16", "fp8", "flash-attention"], ...] = ()  # in hardware, or in torch's own kernels

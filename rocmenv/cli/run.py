@@ -11,7 +11,7 @@ from rocmenv.environment import startup
 from rocmenv.environment.drift import drift
 from rocmenv.environment.locate import locate, name_of
 from rocmenv.environment.receipt import Receipt, read_receipt
-from rocmenv.environment.variables import environ_for
+from rocmenv.environment.variables import environ_for, pci_ids
 from rocmenv.errors import RocmenvError, UsageError
 
 
@@ -71,7 +71,7 @@ def _warn(link: Path, venv: Path, receipt: Receipt) -> None:
     name = shlex.quote(name_of(link))
     if changes := drift(venv, receipt):
         tell(f"warning: {name} has changed: {'; '.join(changes)}.\nhint: `rocmenv doctor {name} --fix` repairs it.")
-    here, built_for = {target for target, _ in startup.present_gpus()}, receipt.hardware.targets
+    here, built_for = {target for target, _ in startup.present_gpus(pci_ids()) if target}, receipt.hardware.targets
     if here and built_for and here.isdisjoint(built_for):
         summary = f"{name} was built for {', '.join(built_for)}, and this machine has {', '.join(sorted(here))}."
         tell(f"warning: {summary}\nhint: Run its `rocmenv setup` command again.")

@@ -1,6 +1,7 @@
 """Written by rocmenv. Runs when this environment's Python starts, and sets its variables. Those already set win.
 
-It stands alone, on Python 3.8 and later, and imports nothing slow.
+It runs on Python 3.8 and later, and imports nothing slow. Its copy in a venv stands alone: there, the text of
+`kfd_nodes` takes the place of that import.
 """
 
 import fcntl
@@ -8,8 +9,16 @@ import os
 import stat
 import sys
 
-_NODES = "/sys/class/kfd/kfd/topology/nodes"
-_MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+from rocmenv.host.kfd_nodes import is_gpu, read_nodes, target_of, uuid_of
+
+_ROCR, _HIP, _CUDA, _ORDINAL = _MASKS = (
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "CUDA_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+)
+# One setting: torch reads the first of these that is set (c10/cuda/CUDAAllocatorConfig.h).
+_ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _SCHEDULERS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 _CACHES = {
     "MIOPEN_USER_DB_PATH": "miopen-db",
@@ -23,7 +32,9 @@ class Settings:
     def __init__(
         self,
         venv: str,
+        site: str,
         targets: "tuple[str, ...]",
+        pci_ids: "dict[int, str]",
         override: str,
         env: "dict[str, str]",
         wsl_env: "dict[str, str]",
@@ -31,7 +42,9 @@ class Settings:
         node_caches: bool,
     ) -> None:
         self.venv = venv
+        self.site = site
         self.targets = targets
+        self.pci_ids = pci_ids
         self.override = override
         self.env = env
         self.wsl_env = wsl_env
@@ -47,7 +60,11 @@ def start(settings: Settings) -> None:
     # uv asks with -I, and remembers the answer for the link's path.
     if not sys.flags.isolated:
         _leave_link(settings.venv)
-    os.environ.update(variables(settings, dict(os.environ)))
+    before = dict(os.environ)
+    after = with_variables(settings, before)
+    os.environ.update(after.items() - before.items())
+    for name in before.keys() - after.keys():
+        del os.environ[name]
 
 
 def hold(venv: str) -> int:
@@ -85,63 +102,91 @@ def _leave_link(venv: str) -> None:
     sys.executable = direct(sys.executable)
 
 
-def variables(settings: Settings, environ: "dict[str, str]") -> "dict[str, str]":
-    """What to add to `environ` on this machine."""
+def with_variables(settings: Settings, environ: "dict[str, str]") -> "dict[str, str]":
+    """`environ` as a program in this environment should have it, on this machine."""
     wanted = {**gpu_variables(settings, environ), **settings.env}
     if settings.node_caches or any(name in environ for name in _SCHEDULERS):
         wanted = {**_node_caches(environ), **wanted}
-    added = {name: value for name, value in wanted.items() if name not in environ}
+    result = {**wanted, **environ, **_allocator_options(settings.env, environ)}
     for name, url in settings.guard.items():
         # Another environment's guard would contradict this one.
         others = [word for word in environ.get(name, "").split() if "/rocmenv-guard/" not in word]
-        added[name] = " ".join([*others, url])
-    return added
+        result[name] = " ".join([*others, url])
+    return _for_ray(result) if _ROCR in result and os.path.isdir(f"{settings.site}/ray") else result
 
 
-def gpu_variables(settings: Settings, environ: "dict[str, str]") -> "dict[str, str]":
-    gpus = present_gpus() if settings.targets else []
+def _allocator_options(defaults: "dict[str, str]", environ: "dict[str, str]") -> "dict[str, str]":
+    """The user's options, then the defaults that they leave open, under each name that holds a default.
+
+    Left alone, a default would hide the user's options. Left unset, its name would be filled by axolotl.
+    """
+    ours = {name: defaults[name] for name in _ALLOCATOR if name in defaults}
+    is_inherited = ours.items() <= environ.items()  # from a parent process in this environment
+    users = [name for name in _ALLOCATOR if name in environ and not (is_inherited and name in ours)]
+    if not users:
+        return {}
+    options = environ[users[0]].strip(", ")
+
+    def merged(default: str) -> str:
+        left_open = [
+            part for part in default.split(",") if f"{part.partition(':')[0]}:" not in options.replace(" ", "")
+        ]
+        return ",".join(filter(None, [options, *left_open]))
+
+    return {name: merged(default) for name, default in ours.items() if name not in users}
+
+
+def _for_ray(environ: "dict[str, str]") -> "dict[str, str]":
+    """The same GPUs, masked in the way that ray needs.
+
+    ray refuses ROCr's mask without HIP's. It then narrows only HIP's for each task, and from ROCm 7.14 to 10.1 a
+    process aborts if another mask disagrees. So the masks that only repeat HIP's, as Slurm's do, are dropped.
+    """
+    mask = environ.get(_HIP, environ.get(_CUDA, _all_of(environ[_ROCR])))
+    kept = {name: value for name, value in environ.items() if name not in (_CUDA, _ORDINAL) or value != mask}
+    return {**kept, _HIP: mask}
+
+
+def _all_of(rocr_mask: str) -> str:
+    """HIP counts among the GPUs that ROCr's mask leaves."""
+    return ",".join(str(index) for index, entry in enumerate(rocr_mask.split(",")) if entry)
+
+
+def gpu_variables(settings: Settings, environ: "dict[str, str]", root: str = "/") -> "dict[str, str]":
+    if not settings.targets:
+        return {}
+    gpus = present_gpus(settings.pci_ids, root)
     ours = [address for target, address in gpus if target in settings.targets]
-    found = dict(settings.wsl_env) if not gpus and os.path.exists("/dev/dxg") else {}
-    if ours and settings.override:
+    under_wsl = not gpus and os.path.exists(os.path.join(root, "dev/dxg"))
+    # WSL has no list of GPUs, and a sandbox may hide it. Then they are taken to be the planned ones.
+    unlisted = under_wsl or (not gpus and os.path.exists(os.path.join(root, "dev/kfd")))
+    found = {"HSA_ENABLE_DXG_DETECTION": "1", **settings.wsl_env} if under_wsl else {}
+    if settings.override and (ours or unlisted):
         found["HSA_OVERRIDE_GFX_VERSION"] = settings.override
     if 0 < len(ours) < len(gpus):
-        found["ROCR_VISIBLE_DEVICES"] = ",".join(ours)
+        found[_ROCR] = ",".join(ours)
     # Two masks can hide every GPU.
     if any(name in environ for name in _MASKS):
-        found.pop("ROCR_VISIBLE_DEVICES", None)
+        found.pop(_ROCR, None)
+    # For a ray that is installed elsewhere. With several GPUs, it would overrule a program that sets CUDA's mask.
+    if _all_of(found.get(_ROCR, "")) == "0":
+        found[_HIP] = "0"
     return found
 
 
-def present_gpus() -> "list[tuple[str, str]]":
-    """The target of each GPU that the runtime can open, with its name in a mask."""
-    try:
-        nodes = [_properties(node) for node in sorted(os.listdir(_NODES), key=int)]
-    except (OSError, ValueError):
-        return []
-    gpus = [node for node in nodes if node.get("simd_count") and _can_open(node.get("drm_render_minor", 0))]
-    ids = [gpu.get("unique_id", 0) for gpu in gpus]
-    distinct = len(set(filter(None, ids))) == len(list(filter(None, ids)))
+def present_gpus(pci_ids: "dict[int, str]", root: str = "/") -> "list[tuple[str, str]]":
+    """The target of each GPU that the runtime is given, or "" if that is unknown, with its name in a mask."""
+    gpus = [node for node in read_nodes(root).values() if is_gpu(node) and _is_given(node, root)]
+    targets = [target_of(gpu) or pci_ids.get(gpu.get("device_id", 0), "") for gpu in gpus]
+    uuids = [uuid_of(gpu) for gpu in gpus]  # the partitions of a card share one
     return [
-        (_target(gpu.get("gfx_target_version", 0)), f"GPU-{ids[index]:016x}" if ids[index] and distinct else str(index))
-        for index, gpu in enumerate(gpus)
+        (targets[index], uuid if uuid and uuids.count(uuid) == 1 else str(index)) for index, uuid in enumerate(uuids)
     ]
 
 
-def _properties(node: str) -> "dict[str, int]":
-    try:
-        with open(f"{_NODES}/{node}/properties", "rb") as file:
-            pairs = [line.split() for line in file]
-    except OSError:
-        return {}  # a container's device rules bar it
-    return {pair[0].decode(): int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}
-
-
-def _can_open(minor: int) -> bool:
-    return os.path.exists(f"/dev/dri/renderD{minor}")
-
-
-def _target(version: int) -> str:
-    return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+def _is_given(node: "dict[str, int]", root: str) -> bool:
+    minor = node.get("drm_render_minor")  # the oldest kernels do not say
+    return not minor or os.path.exists(os.path.join(root, f"dev/dri/renderD{minor}"))
 
 
 def _node_caches(environ: "dict[str, str]") -> "dict[str, str]":

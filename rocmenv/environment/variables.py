@@ -1,21 +1,35 @@
 """An environment's variables: for its Python, through a start-up hook, and for any command, through `run`."""
 
+import functools
 import os
+import re
 from pathlib import Path
 
+from rocmenv.catalog.gpus import load_targets, targets_by_pci_id
+from rocmenv.catalog.load import SHIPPED
 from rocmenv.environment import startup
 from rocmenv.environment.drift import site_of
 from rocmenv.environment.guard import guard_files, guard_variables
 from rocmenv.environment.receipt import Receipt, read_receipt
+from rocmenv.environment.wsl import link_dxg_library
 from rocmenv.files import replace_file
+from rocmenv.host import kfd_nodes
 
 HOOK_FILES = ("00-rocmenv.pth", "_rocmenv_startup.py")
+
+
+@functools.cache
+def pci_ids() -> dict[int, str]:
+    """Only a kernel before 5.15 needs them, so the shipped ones are all that can matter."""
+    return targets_by_pci_id(load_targets((SHIPPED,)))
 
 
 def settings_of(venv: Path, receipt: Receipt) -> startup.Settings:
     return startup.Settings(
         venv=str(venv.resolve()),
+        site=str(site_of(venv.resolve(), receipt.candidate.python)),
         targets=receipt.hardware.targets,
+        pci_ids={id: target for id, target in pci_ids().items() if target in receipt.hardware.targets},
         override=receipt.candidate.override,
         env=receipt.env,
         wsl_env=receipt.wsl_env,
@@ -26,7 +40,9 @@ def settings_of(venv: Path, receipt: Receipt) -> startup.Settings:
 
 def write_hook(venv: Path, site_packages: Path, receipt: Receipt) -> None:
     loader, module = (site_packages / name for name in HOOK_FILES)
-    replace_file(module, Path(startup.__file__).read_bytes())
+    hook, reader = (Path(each.__file__ or "").read_bytes() for each in (startup, kfd_nodes))
+    replace_file(module, re.sub(rb"(?m)^from rocmenv\.host\.kfd_nodes import .*", lambda _: reader, hook))
+    link_dxg_library(site_packages)
     # A .pth file is read in the locale's encoding, and its imports must be on one line.
     settings = ascii(vars(settings_of(venv, receipt)))
     replace_file(loader, f"import {module.stem} as hook; hook.start(hook.Settings(**{settings}))\n")
@@ -52,5 +68,5 @@ def environ_for(venv: Path, receipt: Receipt | None) -> dict[str, str]:
     """This process's variables, as a command in that venv should have them."""
     environ = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     if receipt:
-        environ |= startup.variables(settings_of(venv, receipt), environ)
+        environ = startup.with_variables(settings_of(venv, receipt), environ)
     return environ | {"VIRTUAL_ENV": str(venv), "PATH": os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])}

@@ -109,8 +109,12 @@ def _under_wsl(system: Machine, chips: Chips, root: Path, environ: Mapping[str, 
     windows = ask_windows(root, environ, ONLY_SOURCE_TIMEOUT)
     gpus = [chips.gpu(adapter.pci_id, name=adapter.name) for adapter in windows.adapters]
     # A rocminfo that is absent, hangs or crashes says nothing about the runtime that comes in the wheels.
-    if machine.rocminfo in ("whole", "unsupported", "no-adapter"):
-        gpus = [replace(gpu, why_not="not-in-runtime") for gpu in gpus]
-    else:
-        gpus = [replace(gpu, index=index) for index, gpu in enumerate(gpus)]
+    runtime_has_none = machine.rocminfo in ("whole", "unsupported", "no-adapter")
+    # An iGPU that is alone gets its chance, since a later runtime may list it.
+    listed = [place for place, gpu in enumerate(gpus) if not chips.is_left_out_under_wsl(gpu)] or range(len(gpus))
+    indexes = {} if runtime_has_none else {place: index for index, place in enumerate(listed)}
+    gpus = [
+        replace(gpu, index=indexes.get(place), why_not="" if place in indexes else "not-in-runtime")
+        for place, gpu in enumerate(gpus)
+    ]
     return replace(machine, gpus=tuple(gpus), nvidia=windows.nvidia)

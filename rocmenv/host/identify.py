@@ -21,6 +21,10 @@ class Chips:
         integrated = apu or target.integrated or pci_id in target.accelerator_apu_ids
         return Gpu(gfx=gfx, name=name, integrated=integrated, pci_id=pci_id)
 
+    def is_left_out_under_wsl(self, gpu: Gpu) -> bool:
+        """Whether it is an iGPU that the runtime does not list there."""
+        return gpu.integrated and gpu.pci_id not in self._targets[gpu.gfx].wsl_ids
+
     def products(self, gfx: str) -> str:
         return " / ".join(self._targets.get(gfx, Target()).products)
 

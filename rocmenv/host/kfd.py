@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from rocmenv.catalog.gpus import gfx_name
 from rocmenv.host import sysfs
+from rocmenv.host.kfd_nodes import NODES, is_gpu, read_nodes, read_properties, target_of, uuid_of
 
-NODES = "sys/class/kfd/kfd/topology/nodes"
 _VIDEO_HEAPS = (1, 2)
 
 
@@ -29,13 +28,11 @@ class Topology(NamedTuple):
 
 def read_topology(root: Path) -> Topology:
     gpus, cpus, barred = [], [], 0
-    for number in sorted(int(name) for name in sysfs.names(root / NODES) if name.isdecimal()):
-        folder = f"{root / NODES}/{number}"
-        properties = _properties(folder)
+    for number, properties in read_nodes(str(root)).items():
         if not properties:
             barred += 1
-        elif properties.get("simd_count"):
-            gpus.append(_node(number, folder, properties))
+        elif is_gpu(properties):
+            gpus.append(_node(number, f"{root / NODES}/{number}", properties))
         else:
             cpus.append(number)
     return Topology(gpus, cpus, barred)
@@ -46,25 +43,19 @@ def _pci_address(domain: int, location: int) -> str:
     return f"{domain:04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"
 
 
-def _properties(folder: str) -> dict[str, int]:
-    rows = (line.split() for line in sysfs.read(f"{folder}/properties").splitlines())
-    return {row[0]: int(row[1]) for row in rows if len(row) == 2 and row[1].isdecimal()}
-
-
 def _node(number: int, folder: str, properties: dict[str, int]) -> Node:
-    version, unique_id = properties.get("gfx_target_version", 0), properties.get("unique_id", 0)
     return Node(
         number=number,
-        gfx=gfx_name(version // 10000, version // 100 % 100, version % 100) if version else "",
+        gfx=target_of(properties),
         pci_id=properties.get("device_id", 0),
         address=_pci_address(properties.get("domain", 0), properties.get("location_id", 0)),
         render_minor=properties.get("drm_render_minor", 0),
-        uuid=f"GPU-{unique_id:016x}" if unique_id else "",
+        uuid=uuid_of(properties),
         memory_bytes=_video_memory(folder) or properties.get("local_mem_size", 0),
         has_cpu=properties.get("cpu_cores_count", 0) > 0,
     )
 
 
 def _video_memory(folder: str) -> int:
-    banks = (_properties(f"{folder}/mem_banks/{name}") for name in sysfs.names(f"{folder}/mem_banks"))
+    banks = (read_properties(f"{folder}/mem_banks/{name}") for name in sysfs.names(f"{folder}/mem_banks"))
     return sum(bank.get("size_in_bytes", 0) for bank in banks if bank.get("heap_type") in _VIDEO_HEAPS)

@@ -1,13 +1,18 @@
 """The GPUs that an environment is for, and whether this machine has them."""
 
 import os
+from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from rocmenv.environment.drift import site_of
 from rocmenv.environment.receipt import Receipt
+from rocmenv.environment.wsl import link_dxg_library
 from rocmenv.errors import UsageError
 from rocmenv.host.machine import Gpu, Machine
-from rocmenv.host.variables import MASKS
+from rocmenv.host.selection import mask_for
+from rocmenv.host.variables import MASKS, ROCR_MASK
 from rocmenv.plan.targets import typed_targets
 from rocmenv.plan.values import Hardware
 from rocmenv.workflows.context import Context
@@ -67,10 +72,28 @@ def present_gpus(targets: tuple[str, ...], machine: Machine) -> list[Gpu]:
 def wsl_variables(hardware: Hardware, override: str, machine: Machine) -> dict[str, str]:
     if not hardware.wsl:
         return {}
-    ours = [str(gpu.index) for gpu in machine.gpus if gpu.gfx in hardware.targets and gpu.index is not None]
+    listed = [gpu for gpu in machine.gpus if gpu.index is not None]
+    ours = [gpu for gpu in listed if gpu.gfx in hardware.targets]
     variables = {
         "HSA_ENABLE_DXG_DETECTION": "1",
         "HSA_OVERRIDE_GFX_VERSION": override,
-        "ROCR_VISIBLE_DEVICES": ",".join(ours) if hardware.other_targets else "",
+        ROCR_MASK: mask_for(ours) if len(ours) < len(listed) else "",
     }
     return {name: value for name, value in variables.items() if value}
+
+
+def with_runtimes_order(receipt: Receipt, venv: Path, context: Context) -> Receipt:
+    """Under WSL, takes the mask from the venv's own rocminfo. Call it before the hook is written.
+
+    Which adapters a runtime lists depends on its version, and their order is not the one that Windows gives.
+    """
+    if not (receipt.hardware.wsl and receipt.hardware.other_targets and (venv / "bin/rocminfo").exists()):
+        return receipt
+    from rocmenv.host.detect import read_machine
+
+    link_dxg_library(site_of(venv, receipt.candidate.python))
+    path = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])
+    machine = read_machine(context.catalog, environ=os.environ | {"PATH": path})
+    if machine.rocminfo != "whole" or all(gpu.index is None for gpu in machine.gpus):
+        return receipt
+    return replace(receipt, wsl_env=wsl_variables(receipt.hardware, receipt.candidate.override, machine))

@@ -1,4 +1,4 @@
-"""`setup pytorch` on the default stack, with a torch that computes, on the machines that a first run meets."""
+"""`setup pytorch` on AMD's wheels, with a torch that computes, on the machines that a first run meets."""
 
 import pytest
 
@@ -27,7 +27,8 @@ def shared(tmp_path_factory):
 @pytest.mark.parametrize("name", FIRST_RUN)
 def test_setup_verifies_with_no_variable_from_the_user(shared, tmp_path, name):
     machine = FIRST_RUN[name]
-    result = Rocmenv(tmp_path, shared, machine).json("setup", "pytorch", "--venv", "env", "--python", PYTHON)
+    options = ("--venv", "env", "--python", PYTHON, "--torch", STACK)
+    result = Rocmenv(tmp_path, shared, machine).json("setup", "pytorch", *options)
     (seen,) = (check["detail"] for check in result["checks"] if check["id"] == "gpu-visible")
     wanted = [card.gfx for card in machine.cards if card.given and card.gfx == machine.cards[-1].gfx]
     assert result["status"] == "verified"

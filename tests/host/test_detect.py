@@ -178,7 +178,8 @@ def test_wsl_asks_rocminfo_without_the_users_override_or_mask(read):
 
 def test_wsl_without_rocm_asks_windows(read):
     machine = read(SimulatedMachine(wsl=True, programs={"powershell.exe": printing(WINDOWS)}))
-    assert verdicts(machine) == [("gfx1036", "display"), ("gfx1201", True)]
+    assert verdicts(machine) == [("gfx1036", "not-in-runtime"), ("gfx1201", True)]
+    assert machine.gpus[1].index == 0
     assert machine.gpus[1].name == "AMD Radeon RX 9070 XT"
 
 

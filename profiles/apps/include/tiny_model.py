@@ -10,10 +10,26 @@ DEVICE = "cuda" if ON_GPU else "cpu"
 SENTENCE = "the quick brown fox jumps over a lazy dog"
 STEPS = 6
 
+
+def _keep_one_gpu():
+    """Narrows the masks that are in force to the first GPU. Masks that disagree are fatal from ROCm 7.14 to 10.1."""
+    upper = [name for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if name in os.environ]
+    first = os.environ[upper[0]].split(",")[0] if upper else "0"
+    if "ROCR_VISIBLE_DEVICES" in os.environ:
+        # The other masks count among the GPUs that this one leaves. No mask is added, since ray would notice.
+        left = os.environ["ROCR_VISIBLE_DEVICES"].split(",")
+        if first.isdecimal() and int(first) < len(left):
+            os.environ["ROCR_VISIBLE_DEVICES"], first = left[int(first)], "0"
+    elif not upper:
+        upper = ["HIP_VISIBLE_DEVICES"]
+    if "GPU_DEVICE_ORDINAL" in os.environ:
+        upper.append("GPU_DEVICE_ORDINAL")
+    os.environ.update(dict.fromkeys(upper, first))
+
+
 os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=os.path.abspath("hub"), WANDB_MODE="disabled", DO_NOT_TRACK="1")
 # One process on one GPU: shown several, a trainer would try to copy a 4-bit model between them.
-_mask = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or "0"
-os.environ["HIP_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"] = _mask.split(",")[0]
+_keep_one_gpu()
 for _set_by_a_launcher in ("WORLD_SIZE", "RANK", "LOCAL_RANK"):
     os.environ.pop(_set_by_a_launcher, None)
 
