@@ -121,8 +121,8 @@ def _allocator_options(defaults: "dict[str, str]", environ: "dict[str, str]") ->
     Left alone, a default would hide the user's options. Left unset, its name would be filled by axolotl.
     """
     ours = {name: defaults[name] for name in _ALLOCATOR if name in defaults}
-    is_inherited = ours.items() <= environ.items()  # from a parent process in this environment
-    users = [name for name in _ALLOCATOR if name in environ and not (is_inherited and name in ours)]
+    # A value that is the default has come from a parent process in this environment.
+    users = [name for name in _ALLOCATOR if name in environ and environ[name] != ours.get(name)]
     if not users:
         return {}
     options = environ[users[0]].strip(", ")
