@@ -101,7 +101,7 @@ def put(path, content=""):
 def facts_of(venv, machine=None, glibc="2.39", **variables):
     machine = machine or SimulatedMachine(["gfx1100"])
     root = machine.write(Path(tempfile.mkdtemp(dir=venv.path.parent)))
-    environ = machine.environ(root) | {"CC": "cc"} | variables
+    environ = machine.environ(root) | {"CC": sys.executable} | variables
     host = read_host_facts(CATALOG, root, environ)
     host = structs.replace(host, machine=structs.replace(host.machine, glibc=glibc), temp_folder=None)
     crashes = Crashes()

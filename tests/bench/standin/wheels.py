@@ -34,22 +34,24 @@ def cpu_torch():
     return Path(_CPU_WHEEL)
 
 
-def serve(index, stack):
-    """Make one stack of a `BenchIndex` compute. The CPU stack gets the CPU wheel as it is."""
-    stack = index.stack(stack)
-    assert stack.torch == TORCH, f"the stand-in is torch {TORCH}, not {stack.name}"
-    wheels = (torch_wheel(stack), triton_wheel(stack), torchvision_wheel(stack)) if stack.hip else (cpu_torch(),)
+def serve(index, stack, source=None, python=PYTHON):
+    """Make one stack of a `BenchIndex` compute. The CPU stack gets `source`, a CPU wheel for `python`, as it is."""
+    stack, source = index.stack(stack), source or cpu_torch()
+    assert source.name.startswith(f"torch-{stack.torch}+cpu-"), f"{source.name} cannot stand in for {stack.name}"
+    wheels = (source,)
+    if stack.hip:
+        wheels = (torch_wheel(stack, source, python), triton_wheel(stack, python), torchvision_wheel(stack, python))
     for wheel in wheels:
         index.publish(wheel, stack)
     return wheels
 
 
-def torch_wheel(stack):
+def torch_wheel(stack, source=None, python=PYTHON):
     if not shutil.which("gcc"):
         pytest.skip("the stand-in's ROCm libraries need gcc")
-    source = cpu_torch()
+    source = source or cpu_torch()
     needs = BytesHeaderParser().parsebytes(OnDisk(source).metadata()).get_all("Requires-Dist")
-    listed = replace(_listed(stack, "torch"), requires=[*needs, *torch_requirements(stack)])
+    listed = replace(_listed(stack, "torch", python), requires=[*needs, *torch_requirements(stack)])
     start = INITIALIZE_ROCM.encode() if stack.layout == "per-gpu" else b""
 
     def make(folder):
@@ -65,27 +67,28 @@ def torch_wheel(stack):
     return next(kept(f"torch-{stack.name}", (sources, listed, stack.hip, _UNUSED_IN_TORCH), make).glob("*.whl"))
 
 
-def triton_wheel(stack):
+def triton_wheel(stack, python=PYTHON):
     """PyPI's Triton under the name and version that this stack's torch asks for."""
-    listed = _listed(stack, stack.triton)
+    listed = _listed(stack, stack.triton, python)
     patch = (_HERE / "interpreter.py").read_bytes() + b"\nwiden_bfloat16(GridExecutor)\n"
     changes = {"triton/runtime/interpreter.py": lambda old: old + patch}
 
     def make(folder):
-        with _from_pypi(rf"triton-{stack.triton_version}-cp311-cp311-.*") as source:
+        with _from_pypi(rf"triton-{stack.triton_version}-{_tags(python)}-.*") as source:
             repack(source, folder, listed, changes=changes, leave_out=_UNUSED_IN_TRITON)
 
     return next(kept(f"triton-{stack.name}", (listed, patch, _UNUSED_IN_TRITON), make).glob("*.whl"))
 
 
-def torchvision_wheel(stack):
+def torchvision_wheel(stack, python=PYTHON):
     """PyPI's, without its CUDA libraries and the operators that they define. transformers imports it if it is there."""
-    listed = _listed(stack, "torchvision")
+    listed = _listed(stack, "torchvision", python)
     changes = {f"torchvision/_{kind}_registrations.py": lambda _: b"" for kind in ("autograd", "meta")}
-    native = ("torchvision/_C.so", "torchvision/image.so", "torchvision.libs/")
+    native = ("torchvision/_C", "torchvision/image", "torchvision.libs/")
+    release = stack.companions["torchvision"].removesuffix("a0")  # AMD's build of a release can be marked so
 
     def make(folder):
-        with _from_pypi(rf"torchvision-{stack.companions['torchvision']}-cp311-cp311-.*") as source:
+        with _from_pypi(rf"torchvision-{release}-{_tags(python)}-.*") as source:
             repack(source, folder, listed, changes=changes, leave_out=native)
 
     return next(kept(f"torchvision-{stack.name}", listed, make).glob("*.whl"))
@@ -97,8 +100,12 @@ def bitsandbytes_library(variant, folder):
         return Path(wheel.extract(f"bitsandbytes/libbitsandbytes_{variant}.so", folder))
 
 
-def _listed(stack, name):
-    return next(package for package in wheels_of(stack, PYTHON) if package.name == name)
+def _tags(python):
+    return "cp{0}-cp{0}".format(python.replace(".", ""))
+
+
+def _listed(stack, name, python):
+    return next(package for package in wheels_of(stack, python) if package.name == name)
 
 
 def _from_pypi(pattern):
