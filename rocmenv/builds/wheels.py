@@ -1,7 +1,5 @@
 """Unpacks a wheel, gives it a new version, and packs it again."""
 
-import base64
-import csv
 import re
 import zipfile
 from collections.abc import Collection
@@ -9,7 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from rocmenv.builds.sources import file_sha256
+from rocmenv.install.wheel_writer import write_wheel
 
 
 class UnpackedWheel:
@@ -34,20 +32,10 @@ class UnpackedWheel:
             folder.rename(self.folder / f"{stem}{folder.suffix}")
         info = self.folder / f"{stem}.dist-info"
         (info / "METADATA").write_bytes(_edited((info / "METADATA").read_bytes(), version, without))
-        self._write_record(info / "RECORD")
         wheel = into / f"{stem}-{self._tags}"
-        with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            for path in sorted(self.files, key=lambda path: path.is_relative_to(info)):
-                archive.write(path, path.relative_to(self.folder))
+        members = {path.relative_to(self.folder).as_posix(): path for path in self.files}
+        write_wheel(wheel, members, info.name, compress=True)
         return wheel
-
-    def _write_record(self, record: Path) -> None:
-        rows: list[tuple[object, ...]] = [(record.relative_to(self.folder), "", "")]
-        for path in (path for path in self.files if path != record):
-            digest = base64.urlsafe_b64encode(bytes.fromhex(file_sha256(path))).decode().rstrip("=")
-            rows.append((path.relative_to(self.folder), f"sha256={digest}", path.stat().st_size))
-        with record.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(rows)
 
 
 def _edited(metadata: bytes, version: str, without: Collection[str]) -> bytes:

@@ -1,16 +1,14 @@
 """An installed package as a wheel again, for one that no index has."""
 
-import csv
 import hashlib
-import io
 import re
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from rocmenv.contents.distributions import Distribution
 from rocmenv.errors import RocmenvError
 from rocmenv.folders import cache_dir
+from rocmenv.install.wheel_writer import write_wheel
 from rocmenv.text import decode
 
 _OF_THE_INSTALL = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
@@ -23,13 +21,10 @@ def repacked(distribution: Distribution) -> Path:
         raise RocmenvError("cannot-keep", summary, "Uninstall it, and add it again afterwards.")
     members = dict(_members(distribution))
     stamps = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in members.items()]
-    folder = cache_dir() / "repacked" / hashlib.sha256(repr(stamps).encode()).hexdigest()[:24]
+    folder = cache_dir() / "repacked" / hashlib.sha256(repr(stamps).encode()).hexdigest()[:32]
     wheel = folder / f"{info.stem}-{tag_of(info)}.whl"
     if not wheel.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / "draft"
-        _write(draft, members, f"{info.name}/RECORD")
-        draft.replace(wheel)
+        write_wheel(wheel, {name: _content(name, path) for name, path in members.items()}, info.name)
     return wheel
 
 
@@ -49,17 +44,9 @@ def _members(distribution: Distribution) -> Iterator[tuple[str, Path]]:
             yield f"{info.stem}.data/data/{outside}", path
 
 
-def _write(path: Path, members: dict[str, Path], record: str) -> None:
-    listing = io.StringIO()
-    csv.writer(listing, lineterminator="\n").writerows((name, "", "") for name in (*members, record))
-    with zipfile.ZipFile(path, "w", strict_timestamps=False) as wheel:
-        for name, source in members.items():
-            if ".data/scripts/" in name:
-                script = re.sub(rb"\A#!\S*python[\d.]*", b"#!python", source.read_bytes())
-                wheel.writestr(zipfile.ZipInfo.from_file(source, name, strict_timestamps=False), script)
-            else:
-                wheel.write(source, name)
-        wheel.writestr(record, listing.getvalue())
+def _content(name: str, path: Path) -> Path | bytes:
+    """A script no longer names this venv's Python."""
+    return re.sub(rb"\A#!\S*python[\d.]*", b"#!python", path.read_bytes()) if ".data/scripts/" in name else path
 
 
 def tag_of(info: Path) -> str:

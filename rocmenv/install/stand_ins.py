@@ -5,30 +5,24 @@ uv never looks for it and still tells who asked. Triton's is also installed, so 
 """
 
 import hashlib
-import io
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocmenv.files import replace_file
 from rocmenv.folders import cache_dir
+from rocmenv.install.wheel_writer import write_wheel
 
 
 def stand_in(name: str, version: str = "0", requires: Sequence[str] = (), requires_python: str = "") -> Path:
     stem = f"{name.replace('-', '_')}-{version}"
     needs = [f"Requires-Python: {requires_python or '>=3'}", *(f"Requires-Dist: {need}" for need in requires)]
-    folder = cache_dir() / "stand-ins" / hashlib.sha256("\n".join(needs).encode()).hexdigest()[:16]
+    folder = cache_dir() / "stand-ins" / hashlib.sha256("\n".join(needs).encode()).hexdigest()[:20]
     path = folder / f"{stem}-py3-none-any.whl"
     if not path.exists():
         header = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", "Summary: rocmenv's stand-in"]
         files = {
             "METADATA": [*header, *needs],
             "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
-            "RECORD": [f"{stem}.dist-info/{file},," for file in ("METADATA", "WHEEL", "RECORD")],
         }
-        content = io.BytesIO()
-        with zipfile.ZipFile(content, "w") as wheel:
-            for file, lines in files.items():
-                wheel.writestr(zipfile.ZipInfo(f"{stem}.dist-info/{file}"), "\n".join(lines) + "\n")
-        replace_file(path, content.getvalue())
+        info = f"{stem}.dist-info"
+        write_wheel(path, {f"{info}/{file}": "\n".join([*lines, ""]).encode() for file, lines in files.items()}, info)
     return path
