@@ -28,6 +28,7 @@ class Interpreter(Struct, frozen=True, kw_only=True):
     running_version: str = ""  # what that file is now, if its name says
     has_headers: bool = True
     has_compiler: bool = True
+    cc: str = ""  # the variable CC, if it names no program
 
 
 class Torch(Struct, frozen=True, kw_only=True):
@@ -47,6 +48,7 @@ class Libraries(Struct, frozen=True, kw_only=True):
 
     missing: dict[str, str] = {}  # soname -> a file that needs it
     shadowing: tuple[str, ...] = ()  # files on LD_LIBRARY_PATH that win over the wheels' own
+    preloaded: bool = False  # torch loads ROCm's wheels by full path, so the library path does not choose among ROCms
     executable_stack: tuple[str, ...] = ()
     native_hsa_runtime: tuple[str, ...] = ()
     own_libstdcxx: str = ""  # conda's

@@ -72,6 +72,8 @@ def _host_findings(facts: Facts, catalog: Catalog, crashes: Crashes) -> list[Fin
         for check in HOST_CHECKS:
             with crashes.noted(check.__name__):
                 findings += check(facts.host, catalog)
+    if facts.contents and facts.contents.libraries.preloaded:
+        findings = [found for found in findings if found.id != "mixed-rocm-libraries"]
     # An environment without torch may be a Vulkan build, which is the way out for just these GPUs.
     return [found for found in findings if not (recorded and not recorded.torch and found.id == "unsupported-gpu")]
 

@@ -70,10 +70,5 @@ def preflight(machine: Machine, catalog: Catalog) -> list[Finding]:
     if machine.architecture != _WHEEL_ARCHITECTURE:
         summary = f"ROCm wheels exist for {_WHEEL_ARCHITECTURE} only, and this machine is {machine.architecture}."
         raise RocmenvError("unsupported-platform", summary, "Use your distribution's own build of torch.")
-    checks = (
-        host_selection.masks,
-        host_selection.overrides,
-        host_driver.kernel_and_firmware,
-        host_selection.mixed_targets,
-    )
+    checks = (host_selection.masks, host_driver.kernel_and_firmware, host_selection.mixed_targets)
     return [each for check in checks for each in check(facts, catalog)]

@@ -6,13 +6,16 @@ from pathlib import PurePath
 from rocmenv.catalog.conditions import within
 from rocmenv.checks.examined import Examined, listed, quoted
 from rocmenv.checks.host_evidence import set_in, where_set
+from rocmenv.checks.host_needs import system_libraries, triton_build
 from rocmenv.results import Finding
 
 
 def found_by_loader(env: Examined) -> Iterator[Finding]:
     libraries = env.contents.libraries
-    if libraries.missing:
-        evidence = [f"{user} needs {soname}" for soname, user in libraries.missing.items()]
+    system = system_libraries(env.catalog)
+    needs = {soname: f"{user} needs {soname}" for soname, user in libraries.missing.items()}
+    yield from (env.found(system[soname], [need]) for soname, need in needs.items() if soname in system)
+    if evidence := [need for soname, need in needs.items() if soname not in system]:
         yield env.found("rocm-library-not-found", evidence[:5], rocm=env.rocm)
     if libraries.shadowing:
         evidence = [f"LD_LIBRARY_PATH{set_in(env.host, 'LD_LIBRARY_PATH')} leads to {listed(libraries.shadowing, 2)}"]
@@ -71,10 +74,8 @@ def amdsmi(env: Examined) -> Iterator[Finding]:
 
 def compilers(env: Examined) -> Iterator[Finding]:
     python = env.contents.interpreter
-    lacking = [] if python.has_headers else [f"Python {python.version} has no Python.h"]
-    lacking += [] if python.has_compiler else ["There is no gcc or clang on PATH, and CC is not set"]
-    if lacking and python.exists and any(map(env.contents.package, env.catalog.rules.triton_names)):
-        yield env.found("missing-python-headers", lacking, python=python.version)
+    if python.exists and any(map(env.contents.package, env.catalog.rules.triton_names)):
+        yield from triton_build(python, env.machine, env.catalog)
     users = filter(env.contents.package, env.looks_for("deepspeed-cuda-home")["packages"].split())
     if not env.contents.rocm_toolkit and next(users, ""):
         yield env.found(

@@ -1,5 +1,6 @@
 """Runs the programs that know about GPUs, none of which may be there or ever return."""
 
+import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -33,10 +34,11 @@ class Windows(Struct, frozen=True):
 
 
 def run_tool(command: list[str], environ: Mapping[str, str], timeout: float, *also_in: Path) -> Completed | None:
-    search = ":".join(filter(None, (environ.get("PATH"), *map(str, also_in))))
-    program = shutil.which(command[0], path=search)
+    """Neither the program nor its libraries come from the current folder, where a relative or empty entry leads."""
+    folders = filter(os.path.isabs, (*environ.get("PATH", "").split(":"), *map(str, also_in)))
+    program = shutil.which(command[0], path=":".join(folders))
     try:
-        return run([program, *command[1:]], env=environ, timeout=timeout) if program else None
+        return run([program, *command[1:]], env=environ, cwd=Path("/"), timeout=timeout) if program else None
     except OSError:
         return None
 

@@ -23,7 +23,7 @@ _SHELL_FILES = (
 _ASSIGNMENT = re.compile(r"\s*(?:(?:export|setenv|set|SETUVAR|declare|typeset)\s+(?:-[\w-]+\s+)*)?(\w+)[=\s:]")
 _EXPORT = re.compile(r"^[^#]{0,200}?\bexport\s([^#]*)")
 _RUNTIMES = ("libamdhip64.so", "libhsa-runtime64.so")
-_MIOPEN_FOLDERS = {"MIOPEN_USER_DB_PATH": "~/.config/miopen", "MIOPEN_CUSTOM_CACHE_DIR": "~/.cache/miopen"}
+MIOPEN_FOLDERS = {"MIOPEN_USER_DB_PATH": "~/.config/miopen", "MIOPEN_CUSTOM_CACHE_DIR": "~/.cache/miopen"}
 
 
 class RocmLibraries(Struct, frozen=True):
@@ -64,7 +64,7 @@ class UserFiles:
         return tuple(found.values())
 
     def miopen_folders(self) -> tuple[Folder, ...]:
-        return tuple(self._folder(self._environ.get(name) or default) for name, default in _MIOPEN_FOLDERS.items())
+        return tuple(self._folder(self._environ.get(name) or default) for name, default in MIOPEN_FOLDERS.items())
 
     def temp_folder(self) -> Folder:
         return self._folder(self._environ.get("TMPDIR") or "/tmp")

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import platformdirs
@@ -11,20 +11,39 @@ import platformdirs
 from rocmenv import process
 from rocmenv.errors import RocmenvError, UsageError
 from rocmenv.folders import home_override
+from rocmenv.host.triton_needs import has_headers, prefix_of
 from rocmenv.install.uv import Uv
+from rocmenv.plan.values import Pythons
 from rocmenv.settings import Sources
 
 _VERSIONED = re.compile(r"python(3\.\d+t?)")
+_INSTALLATION = re.compile(r"(cpython-)?3[\d.]+(t|\+freethreaded)?(-linux|$)")
 
 
 def installed_pythons() -> dict[str, Path]:
-    """By minor version, read from file names: asking each interpreter, or a pyenv shim, takes far longer."""
-    found: dict[str, Path] = {}
+    """By minor version, read from file names: asking each interpreter, or a pyenv shim, takes far longer.
+
+    Of each version it gives the first that has its headers, which Triton needs, or else the first.
+    """
+    found: dict[str, list[Path]] = {}
     for folder in _folders():
         for path in sorted(folder.glob("python3.*")) if os.access(folder, os.R_OK | os.X_OK) else ():
-            if (match := _VERSIONED.fullmatch(path.name)) and (base := base_interpreter(path)):
-                found.setdefault(match[1], base)
-    return found
+            if (match := _VERSIONED.fullmatch(path.name)) and (base := base_interpreter(path)) and not _is_alias(path):
+                found.setdefault(match[1], []).append(base)
+    return {
+        version: next((path for path in paths if has_headers(prefix_of(path), version)), paths[0])
+        for version, paths in found.items()
+    }
+
+
+def _is_alias(path: Path) -> bool:
+    """A free-threaded Python also goes by the plain name, under which it would be given the wrong wheels."""
+    return os.path.exists(f"{path}t") and path.samefile(f"{path}t")
+
+
+def available(interpreters: Mapping[str, Path], sources: Sources) -> Pythons:
+    bare = (version for version, path in interpreters.items() if not has_headers(prefix_of(path), version))
+    return Pythons(tuple(interpreters), can_fetch(sources), tuple(bare))
 
 
 def base_interpreter(path: Path) -> Path | None:
@@ -49,21 +68,27 @@ def _folders() -> Iterator[Path]:
         Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions"),
     ]
     for root in roots:
-        usable = (
-            folder for folder in root.glob("*/bin") if re.match(r"(cpython-)?3[\d.]+(-linux|$)", folder.parent.name)
-        )
+        usable = (folder for folder in root.glob("*/bin") if _INSTALLATION.match(folder.parent.name))
         yield from sorted(usable, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.parent.name)])[::-1]
 
 
 def describe(interpreter: Path) -> str:
-    """The minor version of an interpreter that the user named by its path."""
+    """The minor version of an interpreter that the user named by its path, with a "t" if it is free-threaded."""
+    version, _, flags = _ask(interpreter, "'%d.%d' % sys.version_info[:2], sys.abiflags").partition(" ")
+    if not re.fullmatch(r"3\.\d+", version):
+        raise UsageError("invalid-python", f"{interpreter} is not Python 3.", "Check --python.")
+    return f"{version}t" if "t" in flags else version
+
+
+def base_prefix(interpreter: Path) -> Path:
+    return Path(_ask(interpreter, "sys.base_prefix"))
+
+
+def _ask(interpreter: Path, expression: str) -> str:
     try:
-        done = process.run([interpreter, "-I", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"], timeout=30)
+        return process.run([interpreter, "-I", "-c", f"import sys; print({expression})"], timeout=30).stdout.strip()
     except OSError as error:
         raise UsageError("invalid-python", f"Cannot run {interpreter}: {error.strerror}.", "Check --python.") from error
-    if not re.fullmatch(r"3\.\d+", done.stdout.strip()):
-        raise UsageError("invalid-python", f"{interpreter} is not Python 3.", "Check --python.")
-    return done.stdout.strip()
 
 
 def can_fetch(sources: Sources) -> bool:

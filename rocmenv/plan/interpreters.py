@@ -1,4 +1,4 @@
-"""The Python rule: an installed one first, then one that uv can fetch."""
+"""The Python rule: an installed one first, with its headers if possible, then one that uv can fetch."""
 
 import re
 from functools import lru_cache
@@ -29,7 +29,12 @@ def by_preference(stack: Stack, needs: Needs, pythons: Pythons, wished: str) -> 
     if wished:
         return [wished] if wished in (*stack.pythons, *stack.free_threaded) else []
     order = (*needs.prefer_python, *stack.python_preference, *stack.pythons)
-    return sorted(stack.pythons, key=lambda python: (not installed_version(python, pythons), order.index(python)))
+
+    def rank(python: str) -> tuple[bool, bool, int]:
+        installed = installed_version(python, pythons)
+        return not installed, installed in pythons.without_headers, order.index(python)
+
+    return sorted(stack.pythons, key=rank)
 
 
 def installed_version(python: str, pythons: Pythons) -> str:

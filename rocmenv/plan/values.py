@@ -31,6 +31,7 @@ class Wishes(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Pythons(Struct, frozen=True):
     installed: tuple[str, ...]  # full versions where known, such as "3.12.1"
     can_fetch: bool
+    without_headers: tuple[str, ...] = ()  # those of the installed that lack Python.h
 
 
 class Release(Struct, frozen=True, kw_only=True):

@@ -35,6 +35,7 @@ def audited_plan(
     plan = Plan(candidate=target.candidate, recipe=recipe)
     while True:
         plan = _with_stack(plan, demands, index, context)
+        context.before_download(plan, target.python)
         if prefetch and not plan.builds:
             require_space(plan, store_folder())
             installer.prefetch(plan.stack)

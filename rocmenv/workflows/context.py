@@ -1,6 +1,8 @@
 """What every step of a workflow is given."""
 
+from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rocmenv.catalog.catalog import Catalog
@@ -10,6 +12,7 @@ from rocmenv.settings import Sources
 
 if TYPE_CHECKING:
     from rocmenv.indexes.client import IndexClient
+    from rocmenv.install.plan import Plan
     from rocmenv.install.uv import Uv
 
 
@@ -20,6 +23,8 @@ class Context:
         self.catalog = catalog
         self.sources = sources
         self.progress = progress
+        # Gets each plan and its Python before the plan's stack is downloaded, and may refuse them.
+        self.before_download: Callable[[Plan, Path | None], None] = lambda plan, python: None
 
     @cached_property
     def machine(self) -> Machine:

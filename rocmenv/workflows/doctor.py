@@ -16,6 +16,8 @@ from rocmenv.environment.receipt import read_receipt
 from rocmenv.environment.variables import run_environ
 from rocmenv.errors import UsageError
 from rocmenv.host.facts import read_host_facts
+from rocmenv.host.user_facts import MIOPEN_FOLDERS
+from rocmenv.host.variables import gpu_variables
 from rocmenv.progress import Progress
 from rocmenv.results import Check
 from rocmenv.workflows.doctor_contents import ContentsReader
@@ -40,7 +42,7 @@ def gather(venv: Path | None, catalog: Catalog, progress: Progress, *, quick: bo
             receipt = read_receipt(venv)
             environ = run_environ(venv, receipt)
     with crashes.noted("reading the host"):
-        facts = Facts(host=read_host_facts(catalog, environ=environ))
+        facts = Facts(host=read_host_facts(catalog, environ=_harmless(environ) if quick else environ))
     if venv:
         contents = ContentsReader(venv, environ, catalog, crashes).read(facts.machine, receipt)
         facts = structs.replace(facts, contents=contents)
@@ -49,6 +51,15 @@ def gather(venv: Path | None, catalog: Catalog, progress: Progress, *, quick: bo
         with crashes.noted("the self-test"):
             facts = structs.replace(facts, checks=_self_test(env, environ, progress))
     return structs.replace(facts, crashes=tuple(crashes))
+
+
+def _harmless(environ: dict[str, str]) -> dict[str, str]:
+    """The user's own variables, with those of the environment's that cannot choose a program or a library to run.
+
+    The venv may have come with a cloned repository, and its receipt can set any variable.
+    """
+    names = {*gpu_variables(environ), *MIOPEN_FOLDERS, "VIRTUAL_ENV"} - {"ROCM_PATH", "HIP_PATH"}
+    return dict(os.environ) | {name: value for name, value in environ.items() if name in names}
 
 
 def _can_run(contents: Contents) -> bool:

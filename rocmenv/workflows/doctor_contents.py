@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.checks.contents import Contents, Interpreter, Recorded
 from rocmenv.checks.crashes import Crashes
+from rocmenv.checks.host_needs import system_libraries
 from rocmenv.contents.distributions import read_distributions, site_packages
 from rocmenv.environment.drift import drift
 from rocmenv.environment.locate import name_of
 from rocmenv.environment.receipt import Receipt
 from rocmenv.host.machine import Machine
+from rocmenv.host.triton_needs import has_compiler, has_headers
 from rocmenv.text import read_text
 from rocmenv.workflows.doctor_libraries import Loader, read_amdsmi, read_libraries
 from rocmenv.workflows.doctor_packages import PackageReader, bitsandbytes_libraries, triton_damage
@@ -70,7 +72,7 @@ class ContentsReader:
         tritons = [found for found in self._distributions if found.name in self._catalog.rules.triton_names]
         return self._with(
             contents,
-            libraries=lambda: read_libraries(loader),
+            libraries=lambda: read_libraries(loader, system_libraries(self._catalog)),
             amdsmi=lambda: read_amdsmi(loader, machine.system_rocm_path),
             triton_damage=lambda: tuple(triton_damage(tritons)),
             bitsandbytes=lambda: next(filter(None, map(bitsandbytes_libraries, sites)), {}),
@@ -88,16 +90,16 @@ class ContentsReader:
 
     def _interpreter(self) -> Interpreter:
         named = re.fullmatch(r"python(3\.\d+)t?", self._python.name)
-        folder = self._site.parent.name
-        compilers = (shutil.which(name, path=self._environ.get("PATH")) for name in ("gcc", "clang"))
+        version, compiler = self._site.parent.name.removeprefix("python"), has_compiler(self._environ)
         copied = self._base == self._venv and not (self._venv / "conda-meta").is_dir()  # `venv --copies`
         return Interpreter(
-            version=folder.removeprefix("python").removesuffix("t"),
+            version=version.removesuffix("t"),
             target=str(self._python),
             exists=self._python.exists(),
             running_version=named[1] if named else "",
-            has_headers=copied or any(self._base.glob(f"include/{folder}*/Python.h")),
-            has_compiler=bool(self._environ.get("CC")) or any(compilers),
+            has_headers=copied or has_headers(self._base, version),
+            has_compiler=compiler,
+            cc="" if compiler else self._environ.get("CC", ""),
         )
 
     def _recorded(self, receipt: Receipt) -> Recorded:

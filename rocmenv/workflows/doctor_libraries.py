@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +17,7 @@ _HSA_RUNTIME = "libhsa-runtime64"
 _SMI_LIBRARY = "libamd_smi.so"
 # Newer bindings wrap each lookup in `try`, and indent it.
 _SMI_LOOKUP = re.compile(r"(?m)^\w+ = _libraries\[[^\]]+\]\.(\w+)")
+_PRELOADS = re.compile(r"preload_shortnames\s*=\s*\[([^\]]*)")
 _EXAMPLES = 3
 
 
@@ -35,6 +36,27 @@ class Loader:
             return []
         return [*self.site.glob("_rocm_sdk_*/lib"), *self.site.glob("_rocm_sdk_*/lib/*/lib")]
 
+    @cached_property
+    def preloads(self) -> list[Path]:
+        """The libraries of ROCm's wheels that torch opens by full path before its own."""
+        listed = _PRELOADS.search(read_text(self.site / "torch" / "_rocm_init.py")) if self.sdk_folders else None
+        stems = {f"lib{name}".lower() for name in re.findall(r"[\w-]+", listed[1] if listed else "")}
+        files = (path for folder in self.sdk_folders for path in sorted(folder.glob("lib*.so*")))
+        return [path for path in files if path.name.partition(".so")[0].lower() in stems]
+
+    def needs_of(self, libraries: Iterable[Path]) -> dict[str, tuple[Path, Path | None]]:
+        """What these need, directly or through the wheels' other libraries: soname -> who needs it, and where it is."""
+        needs: dict[str, tuple[Path, Path | None]] = {}
+        waiting = list(libraries)
+        while waiting:
+            path = waiting.pop()
+            if path.is_relative_to(self.site) and (elf := read_elf(path)):
+                folders = (path.parent, *_runpath(path, elf))
+                new = {soname: (path, self.find(soname, folders)) for soname in elf.needed if soname not in needs}
+                waiting += (found for _, found in new.values() if found)
+                needs |= new
+        return needs
+
     def find(self, soname: str, own_folders: Iterable[Path] = ()) -> Path | None:
         own = (*own_folders, *self.sdk_folders, *self.conda_folders)
         return _first(soname, (*own, *self.path_folders)) or _first(soname, self._system_folders)
@@ -51,7 +73,8 @@ def _first(name: str, folders: Iterable[Path]) -> Path | None:
     return next((folder / name for folder in folders if os.path.exists(folder / name)), None)
 
 
-def read_libraries(loader: Loader) -> Libraries:
+def read_libraries(loader: Loader, system: Collection[str]) -> Libraries:
+    """`system` are the distribution's sonames, which count as missing even if only ROCm's libraries need them."""
     lib = loader.site / "torch" / "lib"
     elves = {path: elf for path in sorted(lib.glob("*.so*")) if (elf := read_elf(path))}
     needs = {
@@ -64,9 +87,15 @@ def read_libraries(loader: Loader) -> Libraries:
     loaded = [*elves, *(found for _, found in needs.values() if found)]
     if not any(path.name.startswith(_HSA_RUNTIME) for path in loaded):
         loaded += filter(None, [loader.find(f"{_HSA_RUNTIME}.so.1")])
+    further = {
+        soname: need for soname, need in loader.needs_of([*loaded, *loader.preloads]).items() if soname in system
+    }
+    # AMD's libraries find each other by RPATH, which also comes before the library path.
+    settled = {*(path.name for path in loader.preloads), *loader.needs_of(loader.preloads)}
     return Libraries(
-        missing={soname: path.name for soname, (path, found) in needs.items() if not found},
-        shadowing=tuple(_shadowing(needs, loader)),
+        missing={soname: path.name for soname, (path, found) in (further | needs).items() if not found},
+        shadowing=tuple(_shadowing((soname for soname in needs if soname not in settled), loader)),
+        preloaded=bool(loader.preloads),
         executable_stack=tuple(str(path) for path, elf in elves.items() if elf.executable_stack),
         native_hsa_runtime=tuple(str(path) for path, elf in elves.items() if _is_native_runtime(path, elf)),
         own_libstdcxx=str(own_libstdcxx or ""),

@@ -11,6 +11,7 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.faults import HOST_LAYERS
 from rocmenv.catalog.signs import load_signs
 from rocmenv.checks.diagnosis import diagnose
+from rocmenv.checks.host_needs import system_libraries
 from rocmenv.checks.log_causes import Cause, Observed, likely_causes
 from rocmenv.checks.log_scan import scan
 from rocmenv.errors import UsageError
@@ -64,6 +65,6 @@ def _observe(env: str | None, catalog: Catalog) -> Observed | None:
         id
         for id, fault in catalog.faults.items()
         if not (fault.log_only or fault.probe_only or fault.layer == "look-alike")
-        and (fault.layer in HOST_LAYERS or has_torch)
+        and (has_torch or (fault.layer in HOST_LAYERS and id not in system_libraries(catalog).values()))
     }
     return Observed(facts.machine, diagnose(facts, catalog), looked_for)

@@ -52,7 +52,7 @@ def set_up_afresh(request: Request, generations: Generations, options: Options, 
         upgrade=options.upgrade,
         warnings=warnings,
     )
-    available = Pythons(tuple(interpreters), pythons.can_fetch(context.sources))
+    available = pythons.available(interpreters, context.sources)
     staying = earlier if earlier and not options.upgrade and unchanged.granted(earlier, wishes) else None
     candidates = _candidates(subject, choice.hardware, wishes, available, staying, context)
     return carry_out(job, candidates, generations, options.conduct, context)

@@ -30,6 +30,7 @@ from rocmenv.workflows.hardware import Choice, wsl_variables
 from rocmenv.workflows.lock_mirrors import mirrored
 from rocmenv.workflows.lock_suits import hardware_for, require_granted
 from rocmenv.workflows.outcome import Outcome, difference_between, outcome_of
+from rocmenv.workflows.readiness import Readiness
 from rocmenv.workflows.setup import Options, left_as_it_is, require_usable_path
 from rocmenv.workflows.transaction import rebuild
 
@@ -102,11 +103,16 @@ class _Setup:
 
     def run(self, choice: Choice, wishes: Wishes, interpreters: dict[str, Path]) -> Outcome:
         generations, conduct, context, plan = self._generations, self._options.conduct, self._context, self._plan
+        python = interpreters.get(plan.candidate.python)
         if self._tool.python and "/" not in self._options.python:
+            python = self._path.parent / self._tool.python  # the copy is made only later
             interpreters[plan.candidate.python] = generations.brought / self._tool.python
+        readiness = Readiness(choice.hardware, conduct, context)
+        readiness.require(plan, python)
         receipt, before = self._receipt(choice, wishes), versions_in(generations.current)
         difference = difference_between(before, plan.packages) if before else ()
         warnings = (*(() if choice.explicit else host_warnings(context)), *self._warnings())
+        warnings += readiness.warnings(plan, python)
         planned = outcome_of(
             "planned", generations.link, receipt, context.sources, difference=difference, warnings=warnings
         )

@@ -25,6 +25,7 @@ from rocmenv.workflows.hardware import wsl_variables
 from rocmenv.workflows.kept import Kept, has_credentials, python_of, remembering, users_packages
 from rocmenv.workflows.managed import own_receipt
 from rocmenv.workflows.outcome import Outcome, difference_between, outcome_of
+from rocmenv.workflows.readiness import Readiness, host_fault
 from rocmenv.workflows.request import open_subject
 from rocmenv.workflows.setup import Conduct, left_as_it_is
 from rocmenv.workflows.subject import Subject
@@ -95,6 +96,8 @@ def carry_out(
     before = versions_in(venv)
     kept = users_packages(venv, earlier, job.adding, context, upgrade=job.upgrade) if before and venv else Kept()
     attempts = Attempts(context, job.interpreters, {} if job.upgrade else before, conduct.dry_run)
+    readiness = Readiness(job.hardware, conduct, context)
+    context.before_download = readiness.require
     recipes: dict[int, Recipe] = {}
 
     def recipe_of(candidate: Candidate) -> Recipe:
@@ -105,7 +108,7 @@ def carry_out(
         return whole
 
     def with_torch(wanted: str) -> Iterator[Candidate]:
-        available = Pythons(tuple(job.interpreters), pythons.can_fetch(context.sources))
+        available = pythons.available(job.interpreters, context.sources)
         return job.subject.candidates(job.hardware, replace(job.wishes, torch=wanted), available)
 
     is_settled = job.keeps_stack or job.wishes.torch
@@ -114,8 +117,9 @@ def carry_out(
     difference = difference_between(before, plan.packages) if before else ()
     if venv and earlier and not (difference or conduct.force) and unchanged.is_same(venv, earlier, receipt):
         return left_as_it_is(generations.link, venv, earlier, conduct, context)
+    warnings = (*job.warnings, *readiness.warnings(plan, installer.target.python))
     planned = outcome_of(
-        "planned", generations.link, receipt, context.sources, difference=difference, warnings=job.warnings
+        "planned", generations.link, receipt, context.sources, difference=difference, warnings=warnings
     )
     shown = earlier.changes if earlier else receipt.changes
     planned = replace(planned, new_changes=tuple(change for change in receipt.changes if change not in shown))
@@ -147,11 +151,16 @@ def _receipt(job: Job, plan: Plan, recipe: Recipe, context: Context) -> Receipt:
 
 
 def _next_stack(job: Job, context: Context, failed: Receipt) -> str:
+    """What to try after a failed check. No other stack mends a fault of the host, so that gets its own fix."""
     from rocmenv.plan.retry import next_stack
 
-    available = Pythons(tuple(job.interpreters), pythons.can_fetch(context.sources))
+    if not job.hardware.targets:
+        return ""
+    if fault := host_fault(failed, context):
+        return fault
+    available = pythons.available(job.interpreters, context.sources)
     try:
         others = job.subject.candidates(job.hardware, replace(job.wishes, rocm="", torch=""), available)
     except RocmenvError:
         return ""
-    return next_stack(failed.candidate, others) if job.hardware.targets else ""
+    return next_stack(failed.candidate, others)

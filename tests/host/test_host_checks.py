@@ -197,6 +197,7 @@ def test_every_supported_target_is_healthy(gather, catalog):
 
 def test_every_kind_is_triggered_in_this_file():
     below = {"kfd-permission", "container-device-permission", "kfd-invalid-argument", "tmp-no-space"}
+    below |= {"libatomic-missing", "libquadmath-missing"}  # in tests/doctor/test_host_needs.py
     assert {row[2].partition(":")[0] for row in SICK} | below == FAULTS.keys()
 
 
@@ -329,8 +330,8 @@ def test_setup_goes_on_exactly_when_a_gpu_is_selected(catalog, simulated, variab
 
 
 def test_preflight_warns_only_of_what_setup_cannot_settle(read, catalog):
-    machine = read(On(["gfx1201", "gfx1036"]), **override("11.0.0"))
-    assert [each.id for each in preflight(machine, catalog)] == ["wrong-gfx-override"]
+    machine = read(On(["gfx1201", "gfx1100", "gfx1036"]))
+    assert [each.id for each in preflight(machine, catalog)] == ["mixed-gpu-archs"]
 
 
 def test_preflight_stops_on_a_cpu_that_has_no_wheels(catalog):

@@ -1,0 +1,21 @@
+"""What Triton needs to build its C helper at first use, found as its runtime/build.py finds it. Nothing is run."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def has_compiler(environ: Mapping[str, str]) -> bool:
+    """Triton runs CC as one program, and otherwise looks for these two, never for `cc`."""
+    if named := environ.get("CC"):
+        return bool(shutil.which(named, path=environ.get("PATH")) or shutil.which(named, path=os.defpath))
+    return any(shutil.which(name, path=environ.get("PATH")) for name in ("gcc", "clang"))
+
+
+def has_headers(prefix: Path, version: str) -> bool:
+    return any(prefix.glob(f"include/python{version}*/Python.h"))
+
+
+def prefix_of(interpreter: Path) -> Path:
+    return Path(os.path.realpath(interpreter)).parent.parent
