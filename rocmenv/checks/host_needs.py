@@ -38,10 +38,11 @@ def libraries_for(stack: Stack, catalog: Catalog) -> dict[str, str]:
 
 def triton_build(python: Interpreter, machine: Machine, catalog: Catalog) -> Iterator[Finding]:
     lacking = [] if python.has_headers else [f"Python {python.version} has no Python.h"]
-    case = ""
     if not python.has_compiler:
         lacking.append(f"CC is {python.cc}" if python.cc else "There is no gcc or clang on PATH, and CC is not set")
     if lacking:
+        # The distribution may have no package for this Python, so the fix names one only if it must.
+        case = "" if not python.has_headers else "variable" if python.cc else "compiler"
         yield finding(catalog, _TRITON_CANNOT_BUILD, machine, lacking, case=case, **python_names(python.version))
 
 

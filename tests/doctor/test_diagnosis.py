@@ -41,7 +41,7 @@ def test_a_crashed_check_does_not_end_the_report(tmp_path, monkeypatch):
         raise KeyError("boom")
 
     monkeypatch.setattr(diagnosis, "_ROCM_CHECKS", (faulty, *diagnosis._ROCM_CHECKS))
-    monkeypatch.setattr(doctor_contents, "read_libraries", lambda loader: 1 / 0)
+    monkeypatch.setattr(doctor_contents, "read_libraries", lambda *_: 1 / 0)
     found = findings_of(Venv(tmp_path).stack().add("triton", "3.8.0"))
     assert ids(found) == ["triton-conflict", "check-crashed"]
     assert found[1].evidence == ("reading libraries: ZeroDivisionError: division by zero", "faulty: KeyError: 'boom'")

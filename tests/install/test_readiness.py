@@ -98,7 +98,7 @@ def test_it_only_warns_where_nothing_will_be_verified(context_on, monkeypatch, t
     override, library, compiler = judged(context_on(gpus, "fedora", **{OVERRIDE: "10.3.0"}), **conduct)
     assert f"unset {OVERRIDE}" in override
     assert "sudo dnf install libatomic`" in library
-    assert "sudo dnf install gcc" in compiler
+    assert "sudo dnf install gcc`" in compiler
 
 
 def test_only_what_the_plan_needs_is_asked_for(context_on, monkeypatch):
@@ -108,7 +108,7 @@ def test_only_what_the_plan_needs_is_asked_for(context_on, monkeypatch):
     assert judged(context).id == "libatomic-missing"
     assert judged(context, candidate(BUNDLED)) == ()
     monkeypatch.setenv("CC", "ccache gcc")
-    assert "CC is ccache gcc" in judged(context, candidate(BUNDLED)).summary
+    assert "unset CC" in judged(context, candidate(BUNDLED)).hint
     assert judged(context, candidate(BUNDLED), files=("torch",)) == judged(context, files=()) == ()
 
 
