@@ -14,6 +14,8 @@ from rocmenv.environment.receipt import Receipt, Request, read_receipt
 from rocmenv.errors import RocmenvError
 from rocmenv.install import pythons
 from rocmenv.install.plan import Plan
+from rocmenv.plan.bitsandbytes_route import NAME as BITSANDBYTES
+from rocmenv.plan.bitsandbytes_route import rerouted
 from rocmenv.plan.recipe import Recipe, merged
 from rocmenv.plan.values import Candidate, Hardware, Pythons, Wishes
 from rocmenv.workflows import unchanged
@@ -85,7 +87,10 @@ def rebuild(generations: Generations, conduct: Conduct, context: Context, adding
         keeps_stack=True,
         guard=earlier.guard,
     )
-    return carry_out(job, [earlier.candidate], generations, conduct, context)
+    candidate = earlier.candidate
+    if BITSANDBYTES not in versions_in(generations.current):  # one that is installed is doctor's to replace
+        candidate = rerouted(context.catalog, candidate, earlier.wishes.bitsandbytes)
+    return carry_out(job, [candidate], generations, conduct, context)
 
 
 def carry_out(
@@ -95,7 +100,8 @@ def carry_out(
     earlier = read_receipt(venv) if venv else None
     before = versions_in(venv)
     kept = users_packages(venv, earlier, job.adding, context, upgrade=job.upgrade) if before and venv else Kept()
-    attempts = Attempts(context, job.interpreters, {} if job.upgrade else before, conduct.dry_run)
+    asks_first = conduct.force and not conduct.dry_run  # a repair fetches nothing until the user has agreed
+    attempts = Attempts(context, job.interpreters, {} if job.upgrade else before, conduct.dry_run or asks_first)
     readiness = Readiness(job.hardware, conduct, context)
     context.before_download = readiness.require
     recipes: dict[int, Recipe] = {}
@@ -123,6 +129,11 @@ def carry_out(
     )
     shown = earlier.changes if earlier else receipt.changes
     planned = replace(planned, new_changes=tuple(change for change in receipt.changes if change not in shown))
+    if asks_first:
+        if conduct.announce:
+            conduct.announce(planned)
+        conduct, attempts.dry_run = replace(conduct, announce=None), False
+        installer = attempts.installer_for(plan.candidate)
     order = Order(plan, receipt, planned, installer, job.subject.prepare, partial(_next_stack, job, context))
     return realize(order, generations, conduct, context)
 
