@@ -52,7 +52,7 @@ def _sdk(order: Order, workspace: Workspace) -> Rocm | None:
     if not order.compiles_hip:
         return None
     rocm = workspace.install_sdk(order)
-    try_compiling(rocm, order)
+    try_compiling(rocm, order, "These wheels lack the device libraries. Choose another stack with --rocm.")
     return rocm
 
 

@@ -48,8 +48,6 @@ def build_environ(order: Order, workspace: Workspace, rocm: Rocm | None) -> dict
         env |= rocm_tools.variables(rocm, order)
         _prepend(env, "PATH", rocm.root / "bin")
         _prepend(env, "CMAKE_PREFIX_PATH", rocm.root)
-        if clang := rocm_tools.clang(rocm, env):
-            env["HIPCXX"] = str(clang)
     _prepend(env, "PATH", workspace.tools / "bin")
     own = {name: order.filled(value) for name, value in order.recipe.env.items()}
     if "CMAKE_ARGS" in own:

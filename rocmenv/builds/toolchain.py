@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from rocmenv.workflows.context import Context
 
 SYSTEM_INCLUDES = (Path("/usr/local/include"), Path("/usr/include"))
+DISTRIBUTION_ROOT = Path("/usr")
+_DEVICE_LIBRARIES = "device-libraries"
 _MAX_HEADER_BYTES = 32 << 20
 
 
@@ -32,13 +34,14 @@ def find_toolchain(order: Order, python: Path | None, context: Context) -> Rocm 
     parts = {name: context.catalog.builds.parts[name] for name in names}
     missing = {name: part for name, part in parts.items() if not _present(part, rocm, python)}
     no_rocm = _rocm_wanted(order, installed) if from_system and not rocm else ""
+    advice = _Advice(order, context.catalog.builds, context.machine.distribution)
     if missing or no_rocm:
         lacking = [*filter(None, [no_rocm]), *(_describe(name, part) for name, part in missing.items())]
-        advice = _Advice(order, context.catalog.builds, context.machine.distribution)
         summary = f"Building {order.name} needs {'; '.join(lacking)}."
         raise RocmenvError("toolchain-missing", summary, "\n".join(advice.lines(missing, rocm, bool(no_rocm))))
     if rocm:
-        try_compiling(rocm, order)
+        libraries = {_DEVICE_LIBRARIES: context.catalog.builds.parts[_DEVICE_LIBRARIES]}
+        try_compiling(rocm, order, "\n".join(advice.lines(libraries, rocm, no_rocm=False)))
     return rocm
 
 
@@ -90,7 +93,7 @@ class _Advice:
 
     def lines(self, missing: dict[str, Part], rocm: Rocm | None, no_rocm: bool) -> Iterator[str]:
         # The distribution's packages complete its own ROCm, never one of AMD's under /opt.
-        from_amd = bool(rocm and rocm.root != Path("/usr"))
+        from_amd = bool(rocm and rocm.root != DISTRIBUTION_ROOT)
         ordinary = {name: part for name, part in missing.items() if not (part.in_rocm and from_amd)}
         if ordinary:
             yield self._install(ordinary)
