@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,9 +20,11 @@ from rocmenv.builds.toolchain import find_toolchain
 from rocmenv.builds.wheels import UnpackedWheel
 from rocmenv.builds.workspace import Workspace
 from rocmenv.contents.code_objects import gpu_targets
-from rocmenv.errors import RocmenvError
+from rocmenv.errors import RocmenvError, UsageError
+from rocmenv.files import replace_file
 from rocmenv.install.uv import scratch_folder
 from rocmenv.plan.build_order import Order
+from rocmenv.progress import Progress
 
 if TYPE_CHECKING:
     from rocmenv.workflows.context import Context
@@ -35,6 +38,7 @@ def compiled(order: Order, source: Source, venv: Path, context: Context) -> Iter
         context.progress.step(f"Fetching {source.label}")
         root = source.place(folder / "source")
         require_project(root, source.label)
+        edit_source(order, root, context.progress)
         if system_rocm:
             context.progress.note(f"Using HIP {system_rocm.hip} in {system_rocm.root}.")
         workspace = Workspace(folder, venv, context)
@@ -46,6 +50,20 @@ def compiled(order: Order, source: Source, venv: Path, context: Context) -> Iter
             _point_at_runtime(wheel, system_rocm, workspace, steps, context)
         contents = inspect(wheel.folder, wheel.files, order, context.catalog.rules)
         yield wheel.pack(order.local_version, order.recipe.without, folder), contents
+
+
+def edit_source(order: Order, root: Path, progress: Progress) -> None:
+    """Make the recipe's edits in `root`, the build's own copy of the source."""
+    for edit in order.edits:
+        path = root / edit.file
+        text, count = re.subn(edit.old, edit.new, os.fsdecode(path.read_bytes()) if path.is_file() else "")
+        if not count:
+            continue
+        if not path.parent.resolve().is_relative_to(root.resolve()):
+            summary = f"The recipe must edit {edit.file}, but a link on the way to it leads out of the source."
+            raise UsageError("invalid-source", summary, "Put a copy of that folder in the link's place.")
+        replace_file(path, text)
+        progress.note(f"Edited {edit.file} in the build's copy of the source, as the recipe says.")
 
 
 def _sdk(order: Order, workspace: Workspace) -> Rocm | None:

@@ -98,9 +98,7 @@ def _trial_error(rocm: Rocm, order: Order, output: str, to_complete: str) -> Roc
             "clang takes the newest GCC's C++ headers. Install those: libstdc++-N-dev for the highest /usr/lib/gcc/*/N."
         )
     elif re.search(r"cannot find ROCm device library(?! for gfx)", output):
-        hint = (
-            f"{to_complete}\nIf the device libraries are installed elsewhere, set HIP_DEVICE_LIB_PATH to their folder."
-        )
+        hint = f"{to_complete}\nIf the device libraries are elsewhere, set HIP_DEVICE_LIB_PATH to their folder."
     else:
         hint = "Install a ROCm that knows this GPU, or set up with --rocm a stack whose compiler comes in wheels."
     return RocmenvError("toolchain-broken", summary, hint)

@@ -99,7 +99,7 @@ def locked(order: Order, identity: str, progress: Progress) -> Iterator[None]:
 def _folder(order: Order, identity: str) -> Path:
     recipe = structs.replace(order.recipe, pins={}, why="", source="", checked="inferred")
     flags = [os.environ.get(name, "") for name in _FLAG_VARIABLES]
-    key = (FORMAT, identity, recipe, order.library, order.local_version, order.python, flags)
+    key = (FORMAT, identity, recipe, order.library, order.local_version, order.python, flags, *order.edits)
     digest = hashlib.sha256(repr(msgspec.to_builtins(key, order="sorted")).encode()).hexdigest()
     return cache_dir() / "builds" / digest[:20]
 

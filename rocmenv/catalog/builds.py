@@ -1,5 +1,6 @@
 """How packages are compiled: the recipes, what they need from the system, and how each distribution installs that."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,14 +17,32 @@ _Requirement = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]*(\[[\w, .-]+\])?
 _Inside = Annotated[str, Meta(pattern=r"^(?!/|(.*/)?\.\.(/|\Z))")]  # a relative glob that cannot leave its folder
 
 
+class Edit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A replacement in one file of the source. A source that lacks the file or the text is left as it is."""
+
+    file: _Inside
+    old: str  # a regular expression
+    new: str  # may name its groups
+
+    def __post_init__(self) -> None:
+        try:
+            re.sub(self.old, self.new, "")
+        except (re.error, IndexError) as error:
+            raise ValueError(f"`old` and `new` are not a regular expression and its replacement: {error}") from None
+
+
 class Case(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Changes a recipe where all of its `when_` keys hold. Lists and tables are added to the recipe's."""
 
     when_library: str = "*"  # a glob for the file that the loader wants
     when_torch: str = ""
+    when_hip: str = ""  # the stack's, whose major version the compiler shares
+    when_version: str = ""  # the package's
     unless_targets: tuple[GfxGlob, ...] = ()  # holds if some GPU is not among these
     backend: Backend | None = None
     hip: str | None = None
+    why: str = ""  # replaces the recipe's
+    edits: tuple[Edit, ...] = ()
     system: tuple[str, ...] | None = None  # replaces the recipe's
     tools: tuple[_Requirement, ...] = ()
     cmake: tuple[str, ...] = ()
@@ -31,7 +50,7 @@ class Case(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     run_env: dict[str, str] = {}
 
     def __post_init__(self) -> None:
-        check_specifiers(self, "when_torch", "hip")
+        check_specifiers(self, "when_torch", "when_hip", "when_version", "hip")
 
 
 class BuildRecipe(Sourced, frozen=True, kw_only=True):

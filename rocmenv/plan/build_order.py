@@ -5,7 +5,7 @@ from string import Template
 
 from msgspec import Struct, structs
 
-from rocmenv.catalog.builds import BuildRecipe, Case
+from rocmenv.catalog.builds import BuildRecipe, Case, Edit
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.conditions import among, within
 from rocmenv.catalog.stacks import Stack
@@ -21,6 +21,7 @@ class Order(Struct, frozen=True, kw_only=True):
     stack: Stack
     python: str
     targets: tuple[str, ...]
+    edits: tuple[Edit, ...] = ()
     own_source: bool = False  # the source is the user's own, not the recipe's
 
     @property
@@ -48,16 +49,18 @@ def torch_tag(stack: Stack) -> str:
 def make_order(job: BuildJob, candidate: Candidate, catalog: Catalog) -> Order:
     recipe = catalog.builds.recipe(job.recipe)
     targets = tuple(sorted(set(candidate.kernel_targets)))
-    for case in recipe.cases:
-        if _applies(case, job.library, candidate.stack, targets):
-            recipe = _changed(recipe, case)
+    version = job.version or recipe.version
+    cases = [case for case in recipe.cases if _applies(case, version, job.library, candidate.stack, targets)]
+    for case in cases:
+        recipe = _changed(recipe, case)
     return Order(
         name=recipe.package or job.recipe,
-        recipe=structs.replace(recipe, version=job.version or recipe.version, cases=()),
+        recipe=structs.replace(recipe, version=version, cases=()),
         library=job.library,
         stack=candidate.stack,
         python=candidate.python,
         targets=targets,
+        edits=tuple(edit for case in cases for edit in case.edits),
     )
 
 
@@ -92,10 +95,12 @@ def _not_among(targets: Iterable[str], globs: tuple[str, ...]) -> list[str]:
     return [target for target in targets if not among(target, globs)]
 
 
-def _applies(case: Case, library: str, stack: Stack, targets: tuple[str, ...]) -> bool:
+def _applies(case: Case, version: str, library: str, stack: Stack, targets: tuple[str, ...]) -> bool:
     return (
         among(library, [case.when_library])
+        and within(version, case.when_version)
         and within(stack.torch, case.when_torch)
+        and within(stack.hip, case.when_hip)
         and (not case.unless_targets or bool(_not_among(targets, case.unless_targets)))
     )
 
@@ -105,6 +110,7 @@ def _changed(recipe: BuildRecipe, case: Case) -> BuildRecipe:
         recipe,
         backend=case.backend or recipe.backend,
         hip=recipe.hip if case.hip is None else case.hip,
+        why=case.why or recipe.why,
         system=recipe.system if case.system is None else case.system,
         tools=recipe.tools + case.tools,
         cmake=recipe.cmake + case.cmake,

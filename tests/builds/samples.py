@@ -123,6 +123,7 @@ def bitsandbytes(folder, version):
     files = {
         "CMakeLists.txt": _BITSANDBYTES_CMAKE % built,
         "csrc/kernels.hip": KERNEL,
+        "csrc/gemm_4bit_simt.cu": "v += __builtin_amdgcn_mov_dpp(v, 1, 2, 3, 1);\n",
         "csrc/host.cpp": _BITSANDBYTES_HOST,
         "setup.py": _BITSANDBYTES_SETUP % version,
         "bitsandbytes/__init__.py": _BITSANDBYTES_LOADER % loaded,

@@ -43,6 +43,7 @@ def test_upstream_is_named_for_torch_and_setup_reuses_what_build_made(
 
     code, built = rocmenv("build", "bitsandbytes", "--env", env, "--gpu", "gfx906,gfx1030")
     assert code == 0, built
+    assert "Edited csrc/gemm_4bit_simt.cu" in rocmenv.output
     samples.install(built["wheel"], env)
     loaded = samples.python_says(env, "import bitsandbytes; print(bitsandbytes.lib._name)")
     assert loaded.endswith("/libbitsandbytes_rocm64.so")
