@@ -23,7 +23,7 @@ from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.errors import RocmenvError, UsageError
 from rocmenv.files import replace_file
 from rocmenv.install.uv import scratch_folder
-from rocmenv.plan.build_order import Order
+from rocmenv.plan.build_order import EDITS_FILE, Order
 from rocmenv.progress import Progress
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def compiled(order: Order, source: Source, venv: Path, context: Context) -> Iter
         context.progress.step(f"Fetching {source.label}")
         root = source.place(folder / "source")
         require_project(root, source.label)
-        edit_source(order, root, context.progress)
+        edited = edit_source(order, root, context.progress)
         if system_rocm:
             context.progress.note(f"Using HIP {system_rocm.hip} in {system_rocm.root}.")
         workspace = Workspace(folder, venv, context)
@@ -46,14 +46,17 @@ def compiled(order: Order, source: Source, venv: Path, context: Context) -> Iter
         steps = Steps(order.name, root, workspace, build_environ(order, workspace, rocm), context.progress)
         wheel = UnpackedWheel(_build(order, root, workspace, steps, context), folder / "unpacked")
         _require_release(wheel, order)
+        if edited:
+            replace_file(next(wheel.folder.glob("*.dist-info")) / EDITS_FILE, "".join(f"{file}\n" for file in edited))
         if order.compiles_hip and not order.recipe.uses_torch:
             _point_at_runtime(wheel, system_rocm, workspace, steps, context)
         contents = inspect(wheel.folder, wheel.files, order, context.catalog.rules)
         yield wheel.pack(order.local_version, order.recipe.without, folder), contents
 
 
-def edit_source(order: Order, root: Path, progress: Progress) -> None:
-    """Make the recipe's edits in `root`, the build's own copy of the source."""
+def edit_source(order: Order, root: Path, progress: Progress) -> list[str]:
+    """Make the recipe's edits in `root`, the build's own copy of the source. Returns the files that changed."""
+    edited = []
     for edit in order.edits:
         path = root / edit.file
         text, count = re.subn(edit.old, edit.new, os.fsdecode(path.read_bytes()) if path.is_file() else "")
@@ -64,6 +67,8 @@ def edit_source(order: Order, root: Path, progress: Progress) -> None:
             raise UsageError("invalid-source", summary, "Put a copy of that folder in the link's place.")
         replace_file(path, text)
         progress.note(f"Edited {edit.file} in the build's copy of the source, as the recipe says.")
+        edited.append(edit.file)
+    return edited
 
 
 def _sdk(order: Order, workspace: Workspace) -> Rocm | None:

@@ -13,6 +13,8 @@ from rocmenv.errors import RocmenvError
 from rocmenv.plan.recipe import BuildJob
 from rocmenv.plan.values import Candidate
 
+EDITS_FILE = "rocmenv-edits.txt"  # in a built wheel's .dist-info: the source files that edits changed, one a line
+
 
 class Order(Struct, frozen=True, kw_only=True):
     name: str  # for messages

@@ -43,7 +43,8 @@ def test_upstream_is_named_for_torch_and_setup_reuses_what_build_made(
 
     code, built = rocmenv("build", "bitsandbytes", "--env", env, "--gpu", "gfx906,gfx1030")
     assert code == 0, built
-    assert "Edited csrc/gemm_4bit_simt.cu" in rocmenv.output
+    edits = samples.members(built["wheel"])["bitsandbytes-0.50.1+rocm6.4.torch2.9.0.dist-info/rocmenv-edits.txt"]
+    assert edits == b"csrc/gemm_4bit_simt.cu\n"
     samples.install(built["wheel"], env)
     loaded = samples.python_says(env, "import bitsandbytes; print(bitsandbytes.lib._name)")
     assert loaded.endswith("/libbitsandbytes_rocm64.so")
