@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rocmenv.environment.generations import Generations
-from rocmenv.environment.receipt import Receipt, Request, read_receipt, write_receipt
+from rocmenv.environment.receipt import Receipt, Request, read_receipt
 from rocmenv.errors import UsageError
 from rocmenv.plan.values import BitsandbytesChoice, Wishes
 from rocmenv.workflows import unchanged
@@ -92,12 +92,13 @@ def _if_unchanged(request: Request, generations: Generations, options: Options, 
 
 
 def left_as_it_is(link: Path, venv: Path, receipt: Receipt, conduct: Conduct, context: Context) -> Outcome:
-    if conduct.verify and not conduct.dry_run and unchanged.has_checks_left(receipt, context):
-        from rocmenv.workflows.checking import checked
+    can_check = conduct.verify and not conduct.dry_run
+    if unchanged.has_old_settings(receipt, context) or (
+        can_check and unchanged.has_checks_left(receipt, context, venv)
+    ):
+        from rocmenv.workflows.revisit import revisited
 
-        receipt = checked(link, venv, receipt, context, run=True)
-        with contextlib.suppress(OSError):  # a compute node may only read it
-            write_receipt(venv, receipt)
+        return revisited(link, venv, receipt, conduct, context)
     if receipt.status != "failed" or conduct.dry_run:
         return outcome_of("unchanged", link, receipt, context.sources)
     from rocmenv.workflows.checking import failure
