@@ -32,7 +32,9 @@ _MAX_VERSIONS_TRIED = 8
 
 
 class StackIndex:
-    def __init__(self, client: IndexClient, rules: Rules, target: Target) -> None:
+    def __init__(self, client: IndexClient, rules: Rules, target: Target, *, refresh: bool = False) -> None:
+        """With `refresh`, the index is asked again even where an earlier answer's wheels are all at hand."""
+        self._refresh = refresh
         self._client, self._rules, self._target = client, rules, target
         self._stack, self._python = target.candidate.stack, target.candidate.python
         self._url = client.sources.mirrored(self._stack.index)
@@ -56,7 +58,7 @@ class StackIndex:
         key = repr((self._url, self._stack, self._python, self._target.candidate.kernel_targets, sorted(wanted)))
         entry = cache.entry_path("stacks", key)
         known = cache.recall(entry, tuple[tuple[StackFile, ...], tuple[StackFile, ...]])
-        if known and all(file.wheel.exists() for file in known[0]):
+        if known and not self._refresh and all(file.wheel.exists() for file in known[0]):
             return known
         files = self._with_vision(list(map(self._root, ["torch"] * bool(self._stack.torch) + list(wanted))))
         found = files, self._spare({file.name for file in files})
