@@ -5,6 +5,7 @@ class RocmenvError(Exception):
     """The job could not be done."""
 
     exit_code = 1
+    output = ""  # all that the failed program printed, less credentials; the summary is cut for display
 
     def __init__(self, id: str, summary: str, hint: str = "") -> None:
         super().__init__(summary)
@@ -23,5 +24,13 @@ class NetworkError(RocmenvError):
     """An index did not answer, which says nothing about what it holds."""
 
 
-class NotOnIndexError(RocmenvError):
-    """An index answered that it lacks something, so another choice may work."""
+class CandidateError(RocmenvError):
+    """One choice of release, stack and Python failed, and another may work. Any other error ends the search."""
+
+
+class NotOnIndexError(CandidateError):
+    """An index answered that it lacks something."""
+
+
+class PythonUnavailableError(CandidateError):
+    """A Python is not installed, and could not be fetched."""

@@ -12,6 +12,7 @@ from rocmenv.builds.git import current_commits, fetch_commit
 from rocmenv.builds.sources import Source, file_sha256, require_project, unpack
 from rocmenv.errors import UsageError
 from rocmenv.folders import cache_dir, data_dir
+from rocmenv.git_access import Mirrors
 from rocmenv.progress import Progress
 from rocmenv.text import without_credentials
 
@@ -25,7 +26,7 @@ _MADE_AT_TOP = re.compile(r"build|dist")
 _MADE = re.compile(r"__pycache__|\.\w+_cache|\.git|.*\.(egg-info|whl)")
 
 
-def given_source(text: str, progress: Progress) -> Source | None:
+def given_source(text: str, progress: Progress, mirrors: Mirrors = ()) -> Source | None:
     """None if it is neither a URL nor anything on the disk."""
     if text.startswith("file://") and "@" not in text and "#" not in text:
         text = unquote(urlsplit(text).path)
@@ -40,19 +41,19 @@ def given_source(text: str, progress: Progress) -> Source | None:
         summary = f"{without_credentials(text)} is a file, not a git repository."
         raise UsageError("invalid-source", summary, "If it is an sdist, download it and give its path.")
     below = parse_qs(ending["fragment"] or "").get("subdirectory", [""])[0]
-    return _repository(found["host"] + found["path"], ending["ref"] or "", below, progress)
+    return _repository(found["host"] + found["path"], ending["ref"] or "", below, progress, mirrors)
 
 
-def _repository(url: str, ref: str, below: str, progress: Progress) -> Source:
+def _repository(url: str, ref: str, below: str, progress: Progress, mirrors: Mirrors) -> Source:
     if Path(below).is_absolute() or ".." in Path(below).parts:
         raise UsageError("invalid-source", f"{below} is not inside the repository.", "Correct #subdirectory=.")
 
     def place(folder: Path) -> Path:
-        fetch_commit(url, ref, folder, progress)
+        fetch_commit(url, ref, folder, progress, mirrors)
         return folder / below
 
     label = without_credentials(url) + (f"@{ref}" if ref else "")
-    return Source(label, f"{current_commits(url, ref, progress)} {below}", place)
+    return Source(label, f"{current_commits(url, ref, progress, mirrors)} {below}", place)
 
 
 def _file(path: Path) -> Source:

@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 
 from rocmenv.catalog.stacks import Stack
 from rocmenv.errors import RocmenvError
+from rocmenv.install.failures import own_lines
 from rocmenv.install.markers import parsed
 from rocmenv.plan.versions import numbers
 
@@ -26,8 +27,12 @@ def pinned_to_cuda(error: RocmenvError, stack: Stack) -> set[str]:
     return {pin.name for pin in pins if meets(stack, pin)}
 
 
+def pins_cuda_build(error: RocmenvError) -> bool:
+    return any(map(_CUDA_LOCAL.search, _pins(error)))
+
+
 def _pins(error: RocmenvError) -> list[str]:
-    return [name + specifier.rstrip(".") for name, specifier in _PIN.findall(error.summary)]
+    return [name + specifier.rstrip(".") for name, specifier in _PIN.findall(own_lines(error.output))]
 
 
 def meets(stack: Stack, pin: Requirement) -> bool:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from rocmenv.errors import NetworkError, RocmenvError
-from rocmenv.install.failures import BuildError
+from rocmenv.install.failures import BuildError, own_lines
 from rocmenv.install.isolation import run_isolated
 from rocmenv.install.plan import Locked, Plan
 from rocmenv.install.resolve import lock_text
@@ -23,12 +23,14 @@ _WORTH_UNPACKING_EARLY = 20_000_000
 
 
 class Installer:
-    def __init__(self, target: Target, downloads: Downloads) -> None:
+    def __init__(self, target: Target, downloads: Downloads, *, may_prefetch: bool = True) -> None:
         self.target = target
         self.downloads = downloads
+        self._may_prefetch = may_prefetch
 
     def prefetch(self, files: Iterable[StackFile]) -> None:
-        self.downloads.start(files, then=self._unpack)
+        if self._may_prefetch:
+            self.downloads.start(files, then=self._unpack)
 
     def _unpack(self, file: StackFile) -> None:
         """Into uv's cache, while uv holds the venv for the ordinary packages. The real install reports any failure."""
@@ -46,7 +48,7 @@ class Installer:
                 lack = _undeclared(error)
                 if lack and lack not in plan.undeclared:
                     plan = replace(plan, undeclared=(*plan.undeclared, lack))
-                elif not has_waited and store_folder().as_uri() in error.summary:
+                elif not has_waited and store_folder().as_uri() in own_lines(error.output):
                     self.downloads.finish(plan.stack)
                     has_waited = True
                 else:

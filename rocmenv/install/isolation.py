@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from rocmenv.install.conflicts import pins_cuda_build
+from rocmenv.install.failures import RequirementError
+from rocmenv.install.markers import parsed
 from rocmenv.install.plan import Plan, needs_build
 from rocmenv.install.target import Target
 from rocmenv.install.uv import write_lines
@@ -30,11 +33,17 @@ def run_isolated(target: Target, plan: Plan, args: list[str | Path], scratch: Pa
     }
     if plan.recipe.index_urls:
         options["index-strategy"] = "unsafe-best-match"  # as pip, for which the files were written
-    return target.uv.run(
-        [*args, "-b", constraints],
-        env=plan.env | variables,
-        options=options,
-        first_indexes=[{"url": url, "ignore-error-codes": [403]} for url in plan.recipe.index_urls],
-        doing=doing,
-        cwd=scratch,
-    )
+    try:
+        return target.uv.run(
+            [*args, "-b", constraints],
+            env=plan.env | variables,
+            options=options,
+            first_indexes=[{"url": url, "ignore-error-codes": [403]} for url in plan.recipe.index_urls],
+            doing=doing,
+            cwd=scratch,
+        )
+    except RequirementError as error:
+        if not pins_cuda_build(error):  # on a stack with that release, the pin is translated
+            limited = [need.name for need in parsed(plan.limits)]
+            error.judge_stack([*plan.stack_names, *(file.name for file in plan.spare)], limited)
+        raise

@@ -14,6 +14,8 @@ from rocmenv.install.stand_ins import stand_in
 from rocmenv.install.target import Target
 from rocmenv.install.uv import scratch_folder, write_lines
 from rocmenv.install.wheel_store import StackFile
+from rocmenv.plan.app_recipe import with_mirrors
+from rocmenv.settings import Sources
 
 DIRECT = ""  # in place of a requester's name
 
@@ -66,11 +68,18 @@ def _compile(target: Target, plan: Plan, inputs: Inputs, scratch: Path, more: li
         "--overrides": [*recipe.overrides, *imposed, *absent],
         "--excludes": [project.name for project in recipe.projects],
     }
-    write_lines(scratch / "requirements.in", inputs.requirements)
+    sources = target.uv.sources
+    write_lines(scratch / "requirements.in", _mirrored(inputs.requirements, sources))
     args: list[str | Path] = ["pip", "compile", "requirements.in", "--no-sources", "-q", *target.resolver_options]
     for option, lines in lists.items():
-        args += [option, write_lines(scratch / f"{option.strip('-')}.txt", lines)] if lines else []
+        args += [option, write_lines(scratch / f"{option.strip('-')}.txt", _mirrored(lines, sources))] if lines else []
     run_isolated(target, plan, [*args, *more], scratch, "resolving the packages")
+
+
+def _mirrored(lines: Iterable[str], sources: Sources) -> list[str]:
+    """Files that are named by their URL. Git applies the mirrors itself, and a profile's lines already have them."""
+    done = ["git+", *(replacement for _, replacement in sources.mirrors)]
+    return [line if any(it in line for it in done) else with_mirrors([line], sources.mirrored)[0] for line in lines]
 
 
 def _line(file: StackFile) -> str:

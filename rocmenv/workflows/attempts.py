@@ -1,5 +1,6 @@
 """Tries the ranked candidates against the indexes and uv, until one resolves."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -7,22 +8,24 @@ from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
-from rocmenv.errors import NetworkError, NotOnIndexError, RocmenvError
+from rocmenv.errors import CandidateError, NetworkError, NotOnIndexError, PythonUnavailableError, RocmenvError
 from rocmenv.install import pythons
 from rocmenv.install.conflicts import meets, torch_range, unmet_pins
+from rocmenv.install.failures import BuildError, RequirementError
 from rocmenv.install.installer import Installer
+from rocmenv.install.markers import parsed
 from rocmenv.install.plan import Plan
 from rocmenv.install.target import Target
 from rocmenv.install.wheel_store import Downloads
 from rocmenv.plan.recipe import Recipe
-from rocmenv.plan.values import Candidate
+from rocmenv.plan.values import Candidate, Release
 from rocmenv.workflows.audit import audited_plan
 from rocmenv.workflows.context import Context
 
 MAX_RESOLUTIONS = 12
 MAX_SKIPPED = 200
-_ANOTHER_MAY_DO = ("not-on-index", "unsolvable", "build-failed", "build-unsupported", "python-unavailable", "no-wheel")
 
 
 @dataclass
@@ -31,7 +34,8 @@ class Attempts:
     interpreters: dict[str, Path]
     preferences: Mapping[str, str]
     dry_run: bool
-    failures: list[tuple[Candidate, RocmenvError]] = field(default_factory=list)
+    prefetch: bool = True  # start the stack's download while the rest resolves
+    failures: list[tuple[Candidate, CandidateError]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.downloads = Downloads(self.context.index, self.context.progress)
@@ -48,17 +52,21 @@ class Attempts:
         while candidate := self._next_worth_trying(remaining):
             try:
                 found = self._resolve(candidate, recipe_of(candidate))
-            except RocmenvError as error:
+            except CandidateError as error:
                 self._failed(candidate, error)
                 if with_torch and not self._has_ranked_again:
                     remaining = chain(self._meeting_pins(candidate, error, with_torch), remaining)
                 continue
             plan, installer = self._with_most_wheels(found, remaining, recipe_of)
-            return replace(plan, candidate=self._owning_up(plan.candidate)), installer
+            return replace(plan, candidate=self._owning_up(plan.candidate)), Installer(installer.target, self.downloads)
         raise self._verdict()
 
+    @property
+    def _past_the_index(self) -> list[tuple[Candidate, CandidateError]]:
+        return [failure for failure in self.failures if not isinstance(failure[1], NotOnIndexError)]
+
     def _next_worth_trying(self, candidates: Iterator[Candidate]) -> Candidate | None:
-        if sum(not isinstance(error, NotOnIndexError) for _, error in self.failures) >= MAX_RESOLUTIONS:
+        if len(self._past_the_index) >= MAX_RESOLUTIONS:
             return None
         new = (
             each
@@ -70,7 +78,7 @@ class Attempts:
     def _meeting_pins(
         self, failed: Candidate, error: RocmenvError, with_torch: Callable[[str], Iterable[Candidate]]
     ) -> Iterator[Candidate]:
-        for pin in unmet_pins(error, failed.stack):
+        for pin in _pins_to_meet(error, failed):
             self._has_ranked_again = True
             wanted = torch_range(pin, self.context.catalog.stacks)
             try:
@@ -83,18 +91,24 @@ class Attempts:
 
     def installer_for(self, candidate: Candidate) -> Installer:
         if candidate.python not in self.interpreters and not self.dry_run:
-            self.interpreters[candidate.python] = pythons.fetch(candidate.python, self.context.uv)
-        return Installer(Target(self.context.uv, candidate, self.interpreters.get(candidate.python)), self.downloads)
+            try:
+                self.interpreters[candidate.python] = pythons.fetch(candidate.python, self.context.uv)
+            except RocmenvError as error:
+                raise PythonUnavailableError(error.id, error.summary, error.hint) from error
+        target = Target(self.context.uv, candidate, self.interpreters.get(candidate.python))
+        # Once a resolution has failed, the next may well fail too, and is not worth gigabytes on trust.
+        is_first = all(isinstance(error, NotOnIndexError | PythonUnavailableError) for _, error in self.failures)
+        return Installer(target, self.downloads, may_prefetch=self.prefetch and is_first)
 
     def _resolve(self, candidate: Candidate, recipe: Recipe) -> tuple[Plan, Installer]:
         self.context.progress.step(f"Resolving {described(candidate)}")
         installer = self.installer_for(candidate)
         return audited_plan(recipe, self.preferences, installer, self.context, prefetch=not self.dry_run), installer
 
-    def _failed(self, candidate: Candidate, error: RocmenvError) -> None:
-        if error.id not in _ANOTHER_MAY_DO:
-            raise error
+    def _failed(self, candidate: Candidate, error: CandidateError) -> None:
         self.downloads.abandon()
+        if isinstance(error, BuildError) and error.version:
+            error.wheel_pythons = self._wheel_pythons(error.package, error.version)
         self.failures.append((candidate, error))
         self.context.progress.note(f"  no: {_gist(error)}")
 
@@ -106,12 +120,12 @@ class Attempts:
         if len(self.interpreters) < 2 or not (lacking := self._lacking_wheels(found[0])):
             return found
         for other in _on_other_pythons(first, remaining):
-            if other.python in self.interpreters and all(_tag(other.python) in tags for tags in lacking.values()):
+            if other.python in self.interpreters and all(other.python in served for served in lacking.values()):
                 summary = f"There is no wheel of {', '.join(lacking)} for Python {first.python}."
-                self._failed(first, RocmenvError("no-wheel", summary))
+                self._failed(first, CandidateError("no-wheel", summary))
                 try:
                     return self._resolve(other, recipe_of(other))
-                except RocmenvError as error:
+                except CandidateError as error:
                     self._failed(other, error)
                     break
         return found
@@ -120,28 +134,30 @@ class Attempts:
         """For each such package, the Pythons for which it does have wheels."""
         sdists = [entry for entry in plan.locked if "sdist" in entry and "wheels" not in entry]
         with ThreadPoolExecutor(8) as pool:
-            pages = pool.map(self.context.index.ordinary_files, (entry["name"] for entry in sdists))
-            tags = {
-                entry["name"]: {file.tags[1] for file in files if file.suits_linux and file.version == entry["version"]}
-                for entry, files in zip(sdists, pages, strict=True)
-            }
-        return {name: found for name, found in tags.items() if found}
+            served = pool.map(lambda entry: self._wheel_pythons(entry["name"], entry["version"]), sdists)
+            return {entry["name"]: found for entry, found in zip(sdists, served, strict=True) if found}
+
+    def _wheel_pythons(self, name: str, version: str) -> set[str]:
+        files = (file for file in self.context.index.ordinary_files(name) if file.version == version)
+        tags = (re.fullmatch(r"cp3(\d+t?)m?", file.tags[1]) for file in files if file.suits_linux)
+        return {f"3.{tag[1]}" for tag in tags if tag}
 
     def _owning_up(self, candidate: Candidate) -> Candidate:
-        passed_over = [(tried, error) for tried, error in self.failures if tried != candidate][:1]
+        passed_over = [(tried, error) for tried, error in self.failures[:1] if tried != candidate]
         notes = (f"{described(tried)} came first, and was passed over: {_gist(error)}" for tried, error in passed_over)
         return replace(candidate, warnings=(*candidate.warnings, *notes))
 
     def _verdict(self) -> RocmenvError:
-        """The best candidate's reason is the one that the user can act on."""
-        resolved = [failure for failure in self.failures if not isinstance(failure[1], NotOnIndexError)]
+        """The first release's reason is the one that the user can act on, above all one that no stack would mend."""
+        resolved = self._past_the_index
         if not resolved:
             from rocmenv.workflows.stale import stale_catalog_error
 
             return stale_catalog_error(self.failures, self.context)
-        candidate, error = resolved[0]
-        others = f"\nNo other choice worked either ({len(self.failures) - 1} tried)." * (len(self.failures) > 1)
-        pins = " or ".join(map(str, unmet_pins(error, candidate.stack)))
+        of_first = (failure for failure in resolved if failure[0].release == resolved[0][0].release)
+        candidate, error = next((failure for failure in of_first if _is_final(failure[1])), resolved[0])
+        others = f"\nNo other choice worked either ({len(self.failures) - 1} tried)." if self.failures[1:] else ""
+        pins = " or ".join(map(str, _pins_to_meet(error, candidate)))
         hint = (
             f"A package needs {pins}, which this stack does not have. {self._nearest or error.hint}"
             if pins
@@ -162,18 +178,37 @@ def _gist(error: RocmenvError) -> str:
     return text if len(text) < 300 else f"{text[:300]}..."
 
 
-def _would_repeat(candidate: Candidate, tried: Candidate, error: RocmenvError) -> bool:
-    pins = unmet_pins(error, tried.stack) if candidate.release == tried.release else []
+def _is_final(error: CandidateError) -> bool:
+    return isinstance(error, RequirementError) and not (error.may_be_the_stack or error.may_be_the_python)
+
+
+def _pins_to_meet(error: RocmenvError, tried: Candidate) -> list[Requirement]:
+    return unmet_pins(error, tried.stack) if isinstance(error, RequirementError) and error.may_be_the_stack else []
+
+
+def _would_repeat(candidate: Candidate, tried: Candidate, error: CandidateError) -> bool:
+    same_stack, same_python = candidate.stack == tried.stack, candidate.python == tried.python
+    if isinstance(error, PythonUnavailableError):
+        return same_python
+    if isinstance(error, NotOnIndexError):
+        return same_stack and same_python
+    if not isinstance(error, RequirementError):
+        return same_stack and same_python and candidate.release == tried.release
+    if not _asks_the_same(candidate.release, tried.release, error):
+        return False
+    pins = _pins_to_meet(error, tried)
     if pins and not any(meets(candidate.stack, pin) for pin in pins):
         return True
-    if candidate.python != tried.python:
-        return False
-    if isinstance(error, NotOnIndexError):
-        return candidate.stack == tried.stack
-    # A conflict that names nothing of the stack would be the same on any other.
-    of_stack = any(word in error.summary for word in ("torch", "rocm", "triton", "bitsandbytes"))
-    same_stack = candidate.stack == tried.stack or not (of_stack or error.id == "build-unsupported")
-    return error.id == "python-unavailable" or (candidate.release == tried.release and same_stack)
+    stack_may_do = error.may_be_the_stack and not same_stack
+    python_may_do = error.another_python_may_do(candidate.python) and not same_python
+    return not (stack_may_do or python_may_do)
+
+
+def _asks_the_same(release: Release, tried: Release, error: RequirementError) -> bool:
+    """Of the packages that have a part in the failure."""
+    names = error.names - {tried.name}
+    now, before = ({need for need in parsed(each.requires_dist) if need.name in names} for each in (release, tried))
+    return release == tried or (bool(before) and now == before)
 
 
 def _on_other_pythons(first: Candidate, remaining: Iterator[Candidate]) -> Iterator[Candidate]:
@@ -182,7 +217,3 @@ def _on_other_pythons(first: Candidate, remaining: Iterator[Candidate]) -> Itera
             return
         if candidate.stack == first.stack:
             yield candidate
-
-
-def _tag(python: str) -> str:
-    return "cp" + python.replace(".", "")

@@ -74,7 +74,7 @@ def _ordered(request: BuildRequest, environment: Environment, context: Context) 
         version = named["version"] or _version_in_use(recipe, environment, catalog)
         order = _order(recipe, version, environment.candidate, catalog)
         return order, recipe_source(order, context)
-    source = given_source(text, context.progress)
+    source = given_source(text, context.progress, context.sources.mirrors)
     if not source:
         hint = f"Give a folder, an sdist, a git URL, or one of: {', '.join(_recipes(catalog).values())}."
         raise UsageError("unknown-source", f"There is no source {without_credentials(text)!r}.", hint)

@@ -15,7 +15,7 @@ from rocmenv.environment.tidy import clear_store, delete_generation, is_wanted, 
 from rocmenv.errors import RocmenvError
 from rocmenv.folders import cache_dir
 from rocmenv.install.locks import plan_of, read_lock
-from rocmenv.install.uv import Uv
+from rocmenv.install.uv import Uv, scratch_root
 from rocmenv.install.wheel_store import store_folder
 from rocmenv.progress import Progress
 from rocmenv.settings import Sources
@@ -70,14 +70,16 @@ def _prune_copies(generations: Generations, *, everything: bool) -> list[Path]:
 def _prune_cache(progress: Progress, *, everything: bool) -> list[str]:
     if not store_folder().is_dir():
         return []
-    if in_use(store_folder()):
+    # Listed before the locks are tried, so that a job which starts afterwards keeps its folder.
+    abandoned = list(scratch_root().glob("*"))
+    if in_use(store_folder()) or (abandoned and in_use(scratch_root())):
         progress.note("The downloads are left alone, since another rocmenv is using them.")
         return []
     needed = set() if everything else set(_needed())
     unused = [folder for folder in store_folder().iterdir() if folder.name not in needed]
     names = sorted(file.name for folder in unused for file in folder.glob("[!.]*") if file.is_file())
-    spent = ["scratch", "builds/sdists", "builds/logs", *(("repacked", "indexes") if everything else ())]
-    for folder in (*unused, *(cache_dir() / name for name in spent)):
+    spent = ["builds/sdists", "builds/logs", *(("repacked", "indexes") if everything else ())]
+    for folder in (*unused, *abandoned, *(cache_dir() / name for name in spent)):
         shutil.rmtree(folder, ignore_errors=True)
     # uv keeps each wheel unpacked too, and can forget it only by name. Installed copies are not affected.
     packages = sorted({name.partition("-")[0] for name in names})

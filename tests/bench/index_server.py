@@ -125,6 +125,8 @@ class _Handler(BaseHTTPRequestHandler):
         bench.requests.append(request)
         fault = bench._take_fault(request) if self._may_enter() else Fault("", 401, 1, 0)
         answer = Answer(fault.kind) if fault and isinstance(fault.kind, int) else bench.answer(request)
+        if answer.status == 401:
+            answer.headers["WWW-Authenticate"] = 'Basic realm="bench"'  # git sends its login only when asked
         with answer.body:
             length = self._select(answer, headers)
             request.status = answer.status
