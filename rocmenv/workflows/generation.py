@@ -30,6 +30,7 @@ from rocmenv.plan.app_situation import applicable, fill
 from rocmenv.workflows import checking, unchanged
 from rocmenv.workflows.application_files import write_profile_files
 from rocmenv.workflows.context import Context
+from rocmenv.workflows.hardware import with_runtimes_order
 from rocmenv.workflows.outcome import Action, Outcome, outcome_of
 from rocmenv.workflows.setup import Conduct
 
@@ -94,6 +95,7 @@ def _build(order: Order, link: Path, venv: Path, context: Context) -> Receipt:
     replace_file(venv / LOCK_NAME, as_text(lock_of(plan, receipt, context.sources.mirrors)))
     if receipt.guard:
         _guard(venv, plan, receipt)
+    receipt = with_runtimes_order(receipt, venv, context)
     write_hook(venv, site, receipt)
     if app := checking.app_of(receipt, context):
         situation = checking.situation(link, venv, receipt, context)

@@ -110,8 +110,8 @@ def settings_to_try(venv: Path, receipt: Receipt) -> list[Setting]:
     ]
 
 
-def has_checks_left(receipt: Receipt, context: Context, venv: Path | None = None) -> bool:
-    if venv and receipt.status == "verified" and any(one.state == "untried" for one in settings_to_try(venv, receipt)):
+def has_checks_left(receipt: Receipt, context: Context, venv: Path) -> bool:
+    if receipt.status == "verified" and any(one.state == "untried" for one in settings_to_try(venv, receipt)):
         return bool(present_gpus(receipt.hardware.targets, context.machine))
     if receipt.checks and receipt.status != "unverified":
         return receipt.status == "failed"

@@ -29,7 +29,6 @@ SWITCH, BLAS = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL", "TORCH_BLAS_PREFER_HIP
 SEGMENTS = dict.fromkeys(("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"), "expandable_segments:False")
 FAST = {"MIOPEN_FIND_MODE": "FAST"}
 AMD = "2.13.0+rocm10.1.0"
-needs_revisit = pytest.mark.xfail(reason="setup does not call workflows.revisit yet")
 
 
 def draft(gpu, stack=AMD, app="", packages=(), env=None, earlier=None):
@@ -128,12 +127,16 @@ GATED = results(attention_flash="unavailable")
     ],
 )
 def test_the_switch_is_kept_only_where_the_checks_pass_with_it(tmp_path, with_it, without, value):
+    def hook_sets_it():
+        return any(f"'{SWITCH}': '1'" in hook.read_text() for hook in tmp_path.rglob("*.pth"))
+
     def run(receipt):
-        assert not any(f"'{SWITCH}': '1'" in hook.read_text() for hook in tmp_path.rglob("*.pth"))
+        assert not hook_sets_it()
         return with_it if receipt.env[SWITCH] == "1" else without
 
     receipt = tried(tmp_path, draft("gfx1200"), run, ["train"], Progress())
     assert receipt.env.get(SWITCH) == value
+    assert hook_sets_it() == (value == "1")
     assert receipt.checks == (without if without and value != "1" else with_it)
     warnings = [setting.warning for setting in with_warnings(receipt, Catalog()).settings]
     assert any("slow kernel" in warning for warning in warnings) == (value == "0")
@@ -174,7 +177,6 @@ def test_add_brings_the_settings_of_what_it_adds(rocmenv, index, venv):
     assert add(rocmenv, "diffusers")["env"] == agreed(venv) == SEGMENTS | FAST
 
 
-@needs_revisit
 def test_an_environment_from_before_the_settings_gets_them_in_place(rocmenv, index, home):
     own_settings(home, "[setting.expandable-segments-off]\nenabled = false")
     publish_app(index)

@@ -79,7 +79,11 @@ def test_the_hook_works_on_python_3_8(rocmenv, index):
         pytest.skip("needs Python 3.8")
     publish_app(index)
     rocmenv.setup("app", "--venv", "old", "--python", "3.8", gpu="gfx1031")
-    assert gpu_variables(["gfx1036", "gfx1031"], rocmenv.cwd / "old/bin/python").keys() == {OVERRIDE, MASK}
+    assert gpu_variables(["gfx1036", "gfx1031"], rocmenv.cwd / "old/bin/python").keys() == {
+        OVERRIDE,
+        MASK,
+        "HIP_VISIBLE_DEVICES",
+    }
 
 
 def test_the_hook_imports_next_to_nothing(python):
