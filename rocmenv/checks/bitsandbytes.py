@@ -1,13 +1,14 @@
-"""The file that bitsandbytes will ask for, against the files that it has."""
+"""The file that bitsandbytes will ask for, against the files that it has and the flaws that are known."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from rocmenv.catalog.bitsandbytes import Flaw
 from rocmenv.catalog.conditions import within
 from rocmenv.checks.contents import Package
 from rocmenv.checks.examined import Examined, listed
 from rocmenv.contents.code_objects import covers
-from rocmenv.plan.bitsandbytes import loader_choice, wanted_library
-from rocmenv.results import Finding
+from rocmenv.plan.bitsandbytes import built_with, flaw_of, loader_choice, wanted_library
+from rocmenv.results import Check, Finding
 
 
 def library(env: Examined) -> Iterator[Finding]:
@@ -25,9 +26,28 @@ def library(env: Examined) -> Iterator[Finding]:
     if lacking := [gfx for gfx in env.kernel_targets if targets and not covers(targets, gfx)]:
         evidence = [f"{package.label} loads {chosen}, which has code for {listed(targets, 30)}"]
         yield env.found("bnb-bad-build", evidence, gfx=listed(lacking))
-    wheel = env.catalog.bitsandbytes.wheels.get(package.version)
-    if wheel and wheel.flaw:
-        yield env.found("nan-loss", [f"{package.label} is installed"], case="bitsandbytes", flaw=wheel.flaw)
+    release, _, local = package.version.partition("+")
+    flaw = flaw_of(env.catalog.bitsandbytes, release, chosen, env.kernel_targets)
+    if flaw and flaw.built_with:
+        evidence = [f"{package.label} loads {chosen} on {listed(env.kernel_targets)}", f"Source: {flaw.source}"]
+        case = "variable" if variable else "flawed-build" if local else "flawed"
+        yield env.found("bnb-bad-build", evidence, case=case, library=chosen, flaw=flaw.summary, variable=variable)
+    elif flaw:
+        yield env.found("nan-loss", [f"{package.label} is installed"], case="bitsandbytes", flaw=flaw.summary)
+
+
+def flaw_shown(env: Examined, checks: Sequence[Check]) -> Flaw | None:
+    """A library that loaded and then failed a check is flawed here, whether or not the catalog knows it."""
+    package, computing = env.contents.package("bitsandbytes"), env.looks_for("bnb-bad-build")["computing"].split()
+    failed = [check.id for check in checks if check.status == "failed" and check.id in computing]
+    if not package or not failed or not within(package.version, ">=0"):
+        return None
+    hip = built_with(_choice(env, package)[1])
+    return Flaw(
+        summary=f"it failed the {failed[0]} check on this machine",
+        versions=f"=={package.version.partition('+')[0]}",
+        built_with=hip and f"=={hip}",
+    )
 
 
 def _choice(env: Examined, package: Package) -> tuple[str, str]:

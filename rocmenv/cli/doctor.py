@@ -58,7 +58,7 @@ def execute(args: argparse.Namespace) -> int:
         tell(f"Saved {args.report}, without user names, host names, serial numbers or credentials.")
     result = _diagnosis(facts, catalog)
     if args.fix and venv and _can_repair(facts, result):
-        result = _repaired(args, venv, result, catalog)
+        result = _repaired(args, venv, facts, result, catalog)
     show(result, _as_text, as_json=args.json)
     return exit_code(result.findings)
 
@@ -77,10 +77,10 @@ def _diagnosis(facts: Facts, catalog: Catalog) -> Diagnosis:
     return Diagnosis(diagnose(facts, catalog), tuple(_examined(facts)), facts.checks)
 
 
-def _repaired(args: argparse.Namespace, venv: Path, before: Diagnosis, catalog: Catalog) -> Diagnosis:
+def _repaired(args: argparse.Namespace, venv: Path, facts: Facts, before: Diagnosis, catalog: Catalog) -> Diagnosis:
     from rocmenv.cli.doctor_fix import repair
 
-    repair(args, venv, before.findings)
+    repair(args, venv, facts, before.findings)
     after = _diagnosis(_facts(args, venv, catalog), catalog)
     left = {found.id for found in after.findings}
     gone = (found.id for found in before.findings if found.id not in left)

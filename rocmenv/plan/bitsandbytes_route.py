@@ -5,7 +5,7 @@ from typing import Literal, cast
 
 from msgspec import Struct, structs
 
-from rocmenv.catalog.bitsandbytes import Flaw, Wheel
+from rocmenv.catalog.bitsandbytes import Bitsandbytes, Flaw, Wheel
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.conditions import within
 from rocmenv.plan.bitsandbytes import flaw_of, loader_choice, wanted_library
@@ -47,6 +47,14 @@ def rerouted(catalog: Catalog, candidate: Candidate, choice: BitsandbytesChoice)
         return candidate
     pin = demands_of(candidate.release, candidate.python, (NAME,)).get(NAME, "")
     return structs.replace(candidate, bitsandbytes=choose_route(catalog, candidate, pin, choice).route)
+
+
+def with_flaw(data: Bitsandbytes, flaw: Flaw) -> Bitsandbytes:
+    """The catalog, with a flaw that a check has shown in the one release that it names."""
+    version, last = flaw.versions.removeprefix("=="), max(data.wheels, key=numbers)
+    is_beyond = numbers(version) > numbers(last) and re.fullmatch(r"\d+(\.\d+)+", version)
+    wheels = data.wheels | ({version: data.wheels[last]} if is_beyond else {})
+    return structs.replace(data, wheels=wheels, flaws={"shown-by-a-check": flaw} | data.flaws)
 
 
 def build_job(catalog: Catalog, route: BitsandbytesRoute) -> BuildJob:

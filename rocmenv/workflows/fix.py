@@ -1,20 +1,21 @@
 """`doctor --fix`: a sound venv is built beside the broken one, which is never edited, and takes over its path."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocmenv.catalog.bitsandbytes import Flaw
 from rocmenv.contents.distributions import read_distributions, site_packages
 from rocmenv.environment.drift import versions_in
 from rocmenv.environment.generations import ORIGINAL, Generations
 from rocmenv.environment.receipt import Receipt, Request, read_receipt
-from rocmenv.errors import RocmenvError
+from rocmenv.errors import NetworkError, RocmenvError
 from rocmenv.install import pythons
 from rocmenv.install.markers import applies, parsed
 from rocmenv.plan.bitsandbytes_route import NAME as BITSANDBYTES
+from rocmenv.plan.bitsandbytes_route import rerouted, with_flaw
 from rocmenv.plan.candidates import rank_candidates
 from rocmenv.plan.recipe import Recipe
 from rocmenv.plan.values import Candidate, Hardware, Needs, Pythons, Reason, Release, Wishes
@@ -24,9 +25,10 @@ from rocmenv.workflows.fresh import host_warnings, ranked, set_up_afresh
 from rocmenv.workflows.hardware import choose_hardware
 from rocmenv.workflows.kept import python_of
 from rocmenv.workflows.outcome import Outcome
+from rocmenv.workflows.request import open_subject
 from rocmenv.workflows.setup import Conduct, Options, require_usable_path
 from rocmenv.workflows.subject import Subject
-from rocmenv.workflows.transaction import Job, carry_out, interpreters_for, rebuild
+from rocmenv.workflows.transaction import Job, Recorded, carry_out, interpreters_for, rebuild
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,25 +36,22 @@ class Repair:
     guard: bool = True
     gpu: str | None = None
     other_release: bool = False  # the fault is in this release of torch, so installing it again would not help
+    other_bitsandbytes: bool = False  # likewise for the library that bitsandbytes loads
+    flaw: Flaw | None = None  # what the self-test showed of that library
 
 
-@dataclasses.dataclass(frozen=True)
-class FixPlan:
-    generations: Generations
-    repair: Repair
-    outcome: Outcome
-
-
-def plan_fix(venv: Path, repair: Repair, context: Context) -> FixPlan:
+def fix(
+    venv: Path, repair: Repair, ask: Callable[[Outcome, Repair], None], context: Context, *, verify: bool = True
+) -> Outcome:
+    """Resolves once. `ask` gets that plan before anything is installed, and raises to decline it."""
     generations = Generations(venv if Generations(venv).is_managed else venv.resolve())
-    if _set_up_by_rocmenv(generations):
-        repair = dataclasses.replace(repair, guard=True)
-    return FixPlan(generations, repair, _repair(generations, repair, Conduct(dry_run=True, force=True), context))
-
-
-def apply_fix(plan: FixPlan, context: Context, *, verify: bool = True) -> Outcome:
-    with plan.generations.locked(context.progress):
-        return _repair(plan.generations, plan.repair, Conduct(verify=verify, force=True), context)
+    if repair.flaw:
+        context.catalog.bitsandbytes = with_flaw(context.catalog.bitsandbytes, repair.flaw)
+    with generations.locked(context.progress):
+        if _set_up_by_rocmenv(generations):
+            repair = dataclasses.replace(repair, guard=True)
+        conduct = Conduct(verify=verify, force=True, announce=lambda planned: ask(planned, repair))
+        return _repair(generations, repair, conduct, context)
 
 
 def _set_up_by_rocmenv(generations: Generations) -> Receipt | None:
@@ -79,7 +78,7 @@ def _repair(generations: Generations, repair: Repair, conduct: Conduct, context:
     )
     torch, python = receipt.candidate.stack.name if receipt else versions_in(venv).get("torch", ""), python_of(venv)
     candidates = _least_change_first(job, python, torch, context)
-    allowed = (each for each in candidates if not (repair.other_release and each.stack.name == torch))
+    allowed = _only(candidates, lambda each: not (repair.other_release and each.stack.name == torch))
     return carry_out(job, (_with_reasons(each, torch) for each in allowed), generations, conduct, context)
 
 
@@ -95,9 +94,51 @@ def _set_up_again(
         raise RocmenvError(
             "needs-another-stack", summary, "Set it up again with --rocm or --torch; see `rocmenv matrix`."
         )
+    if repair.other_bitsandbytes:
+        return _with_sound_bitsandbytes(generations, receipt, conduct, context)
     if receipt.request.kind == "lock" and not unchanged.changed_inputs(receipt):  # its exact files, offline too
         return set_up_afresh(receipt.request, generations, Options(gpu=gpu, conduct=conduct), context)
     return rebuild(generations, conduct, context)
+
+
+def _with_sound_bitsandbytes(generations: Generations, receipt: Receipt, conduct: Conduct, context: Context) -> Outcome:
+    """Another release or a build on the same stack, or else the same application on another stack."""
+    made, wishes = receipt.candidate, replace(receipt.wishes, bitsandbytes="auto")
+    job = Job(
+        request=receipt.request,
+        subject=Recorded(replace(receipt, wishes=wishes)),
+        hardware=receipt.hardware,
+        explicit_gpu=receipt.explicit_gpu,
+        wishes=wishes,
+        interpreters=interpreters_for(generations.current),
+        adding=Recipe(requirements=(BITSANDBYTES,) if receipt.wishes != wishes else ()),
+        keeps_stack=True,
+        guard=receipt.guard,
+    )
+    same = rerouted(context.catalog, made, "auto")
+    if same.bitsandbytes and not receipt.lost_credentials:
+        try:
+            return carry_out(job, [_with_reasons(same, made.stack.name)], generations, conduct, context)
+        except RocmenvError as error:
+            if error.id != "unsolvable":  # as when a package pins the flawed release
+                raise
+    if receipt.request.kind == "lock":
+        summary = f"No sound {BITSANDBYTES} suits torch {made.stack.name} and the packages of this lock."
+        raise RocmenvError("needs-another-stack", summary, "Make the lock again, from a setup with a newer --rocm.")
+    subject = open_subject(receipt.request, context)
+    job = dataclasses.replace(job, subject=subject, wishes=replace(wishes, rocm="", torch=""), keeps_stack=False)
+    candidates = _least_change_first(job, made.python, made.stack.name, context)
+    allowed = _only(candidates, lambda each: each.release.version == made.release.version and bool(each.bitsandbytes))
+    return carry_out(job, (_with_reasons(each, made.stack.name) for each in allowed), generations, conduct, context)
+
+
+def _only(candidates: Iterable[Candidate], suits: Callable[[Candidate], bool]) -> Iterator[Candidate]:
+    suitable = filter(suits, candidates)
+    if not (first := next(suitable, None)):
+        summary = "No stack that suits this GPU and these packages is free of the fault."
+        raise RocmenvError("needs-another-stack", summary, "Allow another torch; `rocmenv matrix` lists them.")
+    yield first
+    yield from suitable
 
 
 def _with_reasons(candidate: Candidate, torch: str) -> Candidate:
@@ -106,7 +147,7 @@ def _with_reasons(candidate: Candidate, torch: str) -> Candidate:
         why = f"torch {torch} suits this GPU, and is kept."
     else:
         why = f"torch {candidate.stack.name} is the least change that suits this GPU and these packages."
-    kept = (reason for reason in candidate.reasons if reason.topic in ("rocm", "override"))
+    kept = (reason for reason in candidate.reasons if reason.topic in ("rocm", "override", "bitsandbytes"))
     return replace(candidate, reasons=(Reason("torch", why), *kept))
 
 
@@ -125,8 +166,12 @@ def _least_change_first(job: Job, python: str, torch: str, context: Context) -> 
     available = Pythons(tuple(job.interpreters), pythons.can_fetch(context.sources))
     torches = [torch] * ("+rocm" in torch) + [torch.partition("+")[0]] * bool(torch) + [""]
     for wanted in torches:
-        with contextlib.suppress(RocmenvError):
+        try:
             yield from ranked(job.subject, job.hardware, Wishes(python=python, torch=wanted), available, context)
+        except NetworkError:
+            raise  # an index that is out of reach is no reason to move to another torch
+        except RocmenvError:
+            continue
     yield from job.subject.candidates(job.hardware, Wishes(), available)
 
 
