@@ -39,6 +39,7 @@ class Flaw(Sourced, frozen=True, kw_only=True):
     versions: str
     built_with: str = ""  # a range of the HIP whose compiler made the library
     gpus: tuple[GfxGlob, ...] = ()
+    patched: bool = False  # the recipe in builds.toml mends it, so rocmenv's own builds are free of it
 
     def __post_init__(self) -> None:
         check_specifiers(self, "versions", "built_with")

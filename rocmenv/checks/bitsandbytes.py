@@ -27,10 +27,10 @@ def library(env: Examined) -> Iterator[Finding]:
         evidence = [f"{package.label} loads {chosen}, which has code for {listed(targets, 30)}"]
         yield env.found("bnb-bad-build", evidence, gfx=listed(lacking))
     release, _, local = package.version.partition("+")
-    flaw = flaw_of(env.catalog.bitsandbytes, release, chosen, env.kernel_targets)
+    flaw = flaw_of(env.catalog.bitsandbytes, release, chosen, env.kernel_targets, own_build=local.startswith("rocm"))
     if flaw and flaw.built_with:
         evidence = [f"{package.label} loads {chosen} on {listed(env.kernel_targets)}", f"Source: {flaw.source}"]
-        case = "variable" if variable else "flawed-build" if local else "flawed"
+        case = "variable" if variable else "flawed"
         yield env.found("bnb-bad-build", evidence, case=case, library=chosen, flaw=flaw.summary, variable=variable)
     elif flaw:
         yield env.found("nan-loss", [f"{package.label} is installed"], case="bitsandbytes", flaw=flaw.summary)

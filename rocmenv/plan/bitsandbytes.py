@@ -35,7 +35,9 @@ def built_with(library: str) -> str:
     return f"{named[1]}.{named[2]}" if named else ""
 
 
-def flaw_of(data: Bitsandbytes, version: str, library: str, targets: Collection[str]) -> Flaw | None:
+def flaw_of(
+    data: Bitsandbytes, version: str, library: str, targets: Collection[str], *, own_build: bool
+) -> Flaw | None:
     """What is known to be wrong with this release's library on any of these targets."""
     wheel = data.wheels.get(version)
     if wheel and wheel.flaw is not None:
@@ -44,6 +46,7 @@ def flaw_of(data: Bitsandbytes, version: str, library: str, targets: Collection[
         flaw
         for flaw in data.flaws.values()
         if within(version, flaw.versions)
+        and not (own_build and flaw.patched)
         and within(built_with(library), flaw.built_with)
         and (not flaw.gpus or any(among(target, flaw.gpus) for target in targets))
     )

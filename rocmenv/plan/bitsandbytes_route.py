@@ -34,7 +34,7 @@ def choose_route(catalog: Catalog, candidate: Candidate, pin: str, choice: Bitsa
         if kind == "wheel":
             verdict = _by_wheel(catalog, candidate, pin, accept_flaws=choice == "wheel")
         else:
-            verdict = _by_build(catalog, candidate, pin, cast(_BuildKind, kind), accept_flaws=choice == kind)
+            verdict = _by_build(catalog, candidate, pin, cast(_BuildKind, kind))
         if verdict.route:
             return Verdict(verdict.route, " ".join((*obstacles, verdict.text)), verdict.warning)
         obstacles.append(verdict.text)
@@ -93,18 +93,16 @@ def _by_wheel(catalog: Catalog, candidate: Candidate, pin: str, *, accept_flaws:
     text = f"The {version} wheel loads {library}, which holds code for {', '.join(candidate.kernel_targets)}."
     if (newest := fitting[0]) != version and (its := flaws[newest]):
         text += f" {newest} is passed over, since {its.summary}."
-    return Verdict(route, text, _warning(version, flaw))
+    return Verdict(route, text, f"Check what {NAME} {version} computes: {flaw.summary}." if flaw else "")
 
 
-def _flaw(catalog: Catalog, candidate: Candidate, version: str, library: str) -> Flaw | None:
+def _flaw(
+    catalog: Catalog, candidate: Candidate, version: str, library: str, *, own_build: bool = False
+) -> Flaw | None:
     """A release beyond the catalog is taken to have the flaws of the last one."""
     data = catalog.bitsandbytes
     like = min(version, max(data.wheels, key=numbers), key=numbers)
-    return flaw_of(data, like, library, candidate.kernel_targets)
-
-
-def _warning(version: str, flaw: Flaw | None) -> str:
-    return f"Check what {NAME} {version} computes: {flaw.summary}." if flaw else ""
+    return flaw_of(data, like, library, candidate.kernel_targets, own_build=own_build)
 
 
 def _loaded(catalog: Catalog, version: str, wheel: Wheel, hip: str) -> tuple[str, tuple[str, ...]]:
@@ -139,37 +137,24 @@ def _range_of(catalog: Catalog, usable: list[str]) -> str:
     return f"=={usable[0]}" if top and newest == oldest else ",".join((f">={usable[-1]}", *holes, *top))
 
 
-def _by_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind, *, accept_flaws: bool) -> Verdict:
+def _by_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind) -> Verdict:
     what = "Upstream's source" if kind == "source" else f"The {kind} branch"
-    version, obstacle = _version_to_build(catalog, candidate, pin, kind)
-    if obstacle:
-        return Verdict(None, f"{what} {obstacle}.")
-    library = wanted_library(catalog.bitsandbytes, version, candidate.stack.hip)
-    route = BitsandbytesRoute(kind=kind, version=version, library=library)
-    if obstacle := build_obstacle(catalog, candidate, build_job(catalog, route)):
-        return Verdict(None, f"{what} {obstacle}.")
-    flaw = _flaw(catalog, candidate, version, library)
-    if flaw and not accept_flaws:
-        return Verdict(None, f"{what} ({version}) is built only with --bitsandbytes {kind}, since {flaw.summary}.")
-    text = f"{what} ({version}) is built for {', '.join(candidate.kernel_targets)}, as {library}."
-    return Verdict(route, text, _warning(version, flaw))
-
-
-def _version_to_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind) -> tuple[str, str]:
-    """A version, or else what stands in the way."""
     data = catalog.bitsandbytes
-    route = data.routes[kind]
-    recipe = catalog.builds.recipe(route.recipe)
-    if not route.releases:
-        conflict = f"is version {recipe.version}, and {candidate.release.name} pins {NAME}{pin}"
-        return recipe.version, "" if within(recipe.version, pin) else conflict
-    releases, hip = _releases(catalog, pin), candidate.stack.hip
-    flaws = {version: _flaw(catalog, candidate, version, wanted_library(data, version, hip)) for version in releases}
-    # Another compiler may avoid a flaw that depends on the compiler, and no other.
-    possible = [version for version, flaw in flaws.items() if not flaw or flaw.built_with]
-    if not possible:
-        return "", f"has no release with working ROCm support that matches {NAME}{pin}"
-    obstacles = {version: _release_obstacle(candidate, releases[version]) for version in possible}
+    recipe = catalog.builds.recipe(data.routes[kind].recipe)
+    if not data.routes[kind].releases and not within(recipe.version, pin):
+        return Verdict(None, f"{what} is version {recipe.version}, and {candidate.release.name} pins {NAME}{pin}.")
+    releases = _releases(catalog, pin) if data.routes[kind].releases else {recipe.version: Wheel(libraries={})}
+    obstacles = []
     # A release whose commit the recipe pins comes before one that is known only by its tag.
-    version = min(possible, key=lambda v: (bool(obstacles[v]), bool(flaws[v]), v not in recipe.pins))
-    return version, obstacles[version]
+    for version in sorted(releases, key=lambda version: version not in recipe.pins):
+        library = wanted_library(data, version, candidate.stack.hip)
+        route = BitsandbytesRoute(kind=kind, version=version, library=library)
+        if _flaw(catalog, candidate, version, library, own_build=True):
+            continue
+        job = build_job(catalog, route)
+        if obstacle := _release_obstacle(candidate, releases[version]) or build_obstacle(catalog, candidate, job):
+            obstacles.append(obstacle)
+            continue
+        return Verdict(route, f"{what} ({version}) is built for {', '.join(candidate.kernel_targets)}, as {library}.")
+    unsound = f"has no release with working ROCm support that matches {NAME}{pin}"
+    return Verdict(None, f"{what} {next(iter(obstacles), unsound)}.")

@@ -47,9 +47,11 @@ def survey(catalog: Catalog, needs: Needs, hardware: Hardware, wish: StackWish) 
 def rank(each: Fit, needs: Needs, wish: StackWish, *, compiles: bool = False) -> tuple[int, ...]:
     """Lowest is best. Ties are left in their order, which is newest first."""
     stack = each.stack
+    # Building for a bundled stack needs a system ROCm that few have, so being tested does not count.
+    needs_toolchain = compiles and stack.layout == "bundled"
     return (
         not wish.is_exactly(stack),
-        place_among(stack, needs.prefer_stacks),
+        len(needs.prefer_stacks) if needs_toolchain else place_among(stack, needs.prefer_stacks),
         bool(each.override),
         compiles,
         stack.layout != "per-gpu",

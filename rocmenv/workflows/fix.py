@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocmenv.builds.rocm import best_for, system_rocms
 from rocmenv.catalog.bitsandbytes import Flaw
 from rocmenv.contents.distributions import read_distributions, site_packages
 from rocmenv.environment.drift import versions_in
@@ -15,7 +16,8 @@ from rocmenv.errors import NetworkError, RocmenvError
 from rocmenv.install import pythons
 from rocmenv.install.markers import applies, parsed
 from rocmenv.plan.bitsandbytes_route import NAME as BITSANDBYTES
-from rocmenv.plan.bitsandbytes_route import rerouted, with_flaw
+from rocmenv.plan.bitsandbytes_route import build_job, rerouted, with_flaw
+from rocmenv.plan.build_order import make_order
 from rocmenv.plan.candidates import rank_candidates
 from rocmenv.plan.recipe import Recipe
 from rocmenv.plan.values import Candidate, Hardware, Needs, Pythons, Reason, Release, Wishes
@@ -78,6 +80,8 @@ def _repair(generations: Generations, repair: Repair, conduct: Conduct, context:
     )
     torch, python = receipt.candidate.stack.name if receipt else versions_in(venv).get("torch", ""), python_of(venv)
     candidates = _least_change_first(job, python, torch, context)
+    if BITSANDBYTES in versions_in(venv):
+        candidates = _ready_first(candidates, context)
     allowed = _only(candidates, lambda each: not (repair.other_release and each.stack.name == torch))
     return carry_out(job, (_with_reasons(each, torch) for each in allowed), generations, conduct, context)
 
@@ -116,7 +120,7 @@ def _with_sound_bitsandbytes(generations: Generations, receipt: Receipt, conduct
         guard=receipt.guard,
     )
     same = rerouted(context.catalog, made, "auto")
-    if same.bitsandbytes and not receipt.lost_credentials:
+    if same.bitsandbytes and not (receipt.lost_credentials or _lacks_compiler(same, context)):
         try:
             return carry_out(job, [_with_reasons(same, made.stack.name)], generations, conduct, context)
         except RocmenvError as error:
@@ -125,11 +129,31 @@ def _with_sound_bitsandbytes(generations: Generations, receipt: Receipt, conduct
     if receipt.request.kind == "lock":
         summary = f"No sound {BITSANDBYTES} suits torch {made.stack.name} and the packages of this lock."
         raise RocmenvError("needs-another-stack", summary, "Make the lock again, from a setup with a newer --rocm.")
-    subject = open_subject(receipt.request, context)
+    release = made.release.version
+    subject = open_subject(replace(receipt.request, specifier=f"=={release}") if release else receipt.request, context)
     job = dataclasses.replace(job, subject=subject, wishes=replace(wishes, rocm="", torch=""), keeps_stack=False)
-    candidates = _least_change_first(job, made.python, made.stack.name, context)
-    allowed = _only(candidates, lambda each: each.release.version == made.release.version and bool(each.bitsandbytes))
+    candidates = _ready_first(_least_change_first(job, made.python, made.stack.name, context), context)
+    allowed = _only(candidates, lambda each: bool(each.bitsandbytes))
     return carry_out(job, (_with_reasons(each, made.stack.name) for each in allowed), generations, conduct, context)
+
+
+def _ready_first(candidates: Iterable[Candidate], context: Context) -> Iterator[Candidate]:
+    """Those that would first need a compiler installed come last."""
+    later = []
+    for each in candidates:
+        if _lacks_compiler(each, context):
+            later.append(each)
+        else:
+            yield each
+    yield from later
+
+
+def _lacks_compiler(candidate: Candidate, context: Context) -> bool:
+    route = candidate.bitsandbytes
+    if not route or route.kind == "wheel":
+        return False
+    order = make_order(build_job(context.catalog, route), candidate, context.catalog)
+    return not (order.stack_has_sdk or best_for(order, system_rocms()))
 
 
 def _only(candidates: Iterable[Candidate], suits: Callable[[Candidate], bool]) -> Iterator[Candidate]:

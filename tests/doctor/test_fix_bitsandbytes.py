@@ -63,7 +63,7 @@ def own(rocmenv, stack, *options):
     [
         (OLD, "0.50.2", "gfx90a", {}, "error", "libbitsandbytes_rocm64.so has a known flaw"),
         (MIDDLE, "0.51.0", "gfx1100", {}, "error", "Not confirmed on a real card"),
-        (OLD, "0.50.1+rocm6.4", "gfx1100", {}, "warning", "may have a known flaw"),
+        (OLD, "0.50.1+rocm6.4", "gfx1100", {}, None, ""),
         (SOUND, "0.51.0", "gfx1100", {"BNB_ROCM_VERSION": "70"}, "error", "unset BNB_ROCM_VERSION"),
         (MIDDLE, "0.51.0", "gfx90a", {}, None, ""),
         (MIDDLE, "0.50.2", "gfx1100", {}, None, ""),
@@ -117,7 +117,7 @@ def rocmenv_receipt(folder):
     return json.loads((folder / "rocmenv-receipt.json").read_text())
 
 
-@pytest.mark.parametrize(("stack", "version"), [(MIDDLE, "0.50.2"), (OLD, None), ("2.5.1+rocm6.2", None)])
+@pytest.mark.parametrize(("stack", "version"), [(MIDDLE, "0.50.2"), (OLD, None)])
 def test_the_guard_keeps_pip_off_it(rocmenv, index, stack, version):
     folder = own(rocmenv, stack)
     command = [folder / "bin/python", "-m", "pip", "install", "--index-url", index.pypi_url, "bitsandbytes"]

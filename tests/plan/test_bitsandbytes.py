@@ -50,7 +50,7 @@ def test_the_wanted_library(catalog, version, hip, name):
         ("gfx1031", "bitsandbytes", {"rocm": "7.2"}, "wheel", "0.51.0", "rocm72"),
         ("gfx1100", "bitsandbytes==0.52.1", {}, "wheel", "0.52.1", "rocm715"),
         ("gfx1010", "bitsandbytes==0.50.1", {}, "source", "0.50.1", "rocm717"),
-        ("gfx906", "bitsandbytes", {}, "source", "0.51.0", "rocm63"),
+        ("gfx906", "bitsandbytes", {}, "source", "0.50.1", "rocm63"),
         ("gfx1100", "bitsandbytes==0.50.2", {"bitsandbytes": "source"}, "source", "0.50.2", "rocm717"),
         ("gfx1030", "bitsandbytes|torch==2.1.2", {}, "rocm_enabled", "0.43.2.dev0", "hip_nohipblaslt"),
         ("gfx1100", "torch", {"bitsandbytes": "rocm_enabled"}, "rocm_enabled", "0.43.2.dev0", "hip"),

@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from rocmenv.errors import RocmenvError
 from rocmenv.plan.bitsandbytes import loader_choice
+from rocmenv.plan.values import Needs
 
 GPUS = ["gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1031", "gfx1100", "gfx1103", "gfx1151", "gfx1201"]
 TORCHES = ["", "<2.6", "==2.7.1", "==2.9.1", "==2.10.0", "==2.11.0", "<2.12", "==2.13.0"]
@@ -30,7 +31,8 @@ def is_wrong(version, library, targets):
 def could_be_installed(catalog, candidate):
     """Each release and library that the route allows, now or in a later pip install."""
     route, data = candidate.bitsandbytes, catalog.bitsandbytes
-    yield route.version, route.library
+    if route.kind == "wheel" or not route.version.startswith("0.50."):  # the recipe patches 0.50
+        yield route.version, route.library
     for version in SpecifierSet(route.constraint).filter(data.wheels) if route.kind == "wheel" else ():
         shipped = [f"libbitsandbytes_rocm{hip.replace('.', '')}.so" for hip in data.wheels[version].libraries]
         yield version, loader_choice(data, version, candidate.stack.hip, shipped) or ""
@@ -51,7 +53,7 @@ def test_a_flawed_library_is_picked_only_by_force_and_with_a_warning(planner, gp
         return
     for each in (each for each in candidates if each.bitsandbytes):
         if any(is_wrong(*library, each.kernel_targets) for library in could_be_installed(planner.catalog, each)):
-            assert choice != "auto"
+            assert choice == "wheel"
             assert any("Check what bitsandbytes" in warning for warning in each.warnings)
 
 
@@ -62,7 +64,9 @@ def test_a_flawed_library_is_picked_only_by_force_and_with_a_warning(planner, gp
         ("gfx1201", "torch==2.10.0|bitsandbytes", "7.1", "wheel", "0.51.0"),
         ("gfx90a", "torch==2.9.1|bitsandbytes", "6.4", "wheel", "0.51.0"),
         ("gfx1100", "torch<2.11|bitsandbytes<0.51", "7.1", "wheel", "0.50.2"),
-        ("gfx1100", "torch<2.10|bitsandbytes", "6.2", "rocm_enabled", "0.43.2.dev0"),
+        ("gfx1100", "torch<2.10|bitsandbytes", "6.4", "source", "0.50.1"),
+        ("gfx1100", "torch<2.10|bitsandbytes>=0.50.2", "6.4", "source", "0.50.2"),
+        ("gfx1100", "torch<2.6|bitsandbytes", "6.2", "rocm_enabled", "0.43.2.dev0"),
     ],
 )
 def test_another_release_stack_or_build_avoids_it(planner, gpu, lines, rocm, kind, version):
@@ -71,10 +75,15 @@ def test_another_release_stack_or_build_avoids_it(planner, gpu, lines, rocm, kin
 
 
 def test_where_nothing_avoids_it_the_error_says_what_would(planner):
-    error = planner.refusal("gfx1100", "torch==2.9.1|bitsandbytes")
+    error = planner.refusal("gfx1100", "torch==2.6.0|bitsandbytes")
     assert "libbitsandbytes_rocm64.so" in error.summary
-    assert "is built only with --bitsandbytes source" in error.summary
     assert planner.best("gfx1100", "bitsandbytes", torch=re.search(r"wheel is (\S+)\.", error.hint)[1]).warnings == ()
+
+
+def test_a_sound_wheel_beats_a_tested_stack_that_needs_the_systems_compiler(planner):
+    needs = Needs(prefer_stacks=("2.7.1+rocm6.3",))
+    assert planner.best("gfx1100", "bitsandbytes", needs=needs).bitsandbytes.kind == "wheel"
+    assert planner.best("gfx90a", "bitsandbytes", needs=needs).stack.name == "2.7.1+rocm6.3"
 
 
 def test_a_forced_route_still_prefers_a_sound_stack(planner):
