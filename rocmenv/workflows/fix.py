@@ -129,7 +129,7 @@ def _with_sound_bitsandbytes(generations: Generations, receipt: Receipt, conduct
     if receipt.request.kind == "lock":
         summary = f"No sound {BITSANDBYTES} suits torch {made.stack.name} and the packages of this lock."
         raise RocmenvError("needs-another-stack", summary, "Make the lock again, from a setup with a newer --rocm.")
-    release = made.release.version
+    release = "" if receipt.checkout else made.release.version  # a checkout stays where it is anyway
     subject = open_subject(replace(receipt.request, specifier=f"=={release}") if release else receipt.request, context)
     job = dataclasses.replace(job, subject=subject, wishes=replace(wishes, rocm="", torch=""), keeps_stack=False)
     candidates = _ready_first(_least_change_first(job, made.python, made.stack.name, context), context)
@@ -187,7 +187,7 @@ def _foreign(generations: Generations) -> Path:
 
 def _least_change_first(job: Job, python: str, torch: str, context: Context) -> Iterator[Candidate]:
     """The very stack if it is a ROCm one, then the same torch, then the same Python."""
-    available = Pythons(tuple(job.interpreters), pythons.can_fetch(context.sources))
+    available = pythons.available(job.interpreters, context.sources)
     torches = [torch] * ("+rocm" in torch) + [torch.partition("+")[0]] * bool(torch) + [""]
     for wanted in torches:
         try:

@@ -130,18 +130,19 @@ def repaired(index, folder, ask):
 
 
 def test_the_plan_that_was_agreed_to_is_the_one_installed(index, tmp_path):
-    index.add("wants-plain", requires=["plain"])
-    folder = foreign(index, tmp_path, MIDDLE, "wants-plain")
+    index.add("lacking", "1.0")
+    index.add("wants-lacking", requires=["lacking"])
+    folder = foreign(index, tmp_path, MIDDLE, "wants-lacking")
     shown = []
 
     def ask(planned, repair):
         assert not list(store_folder().glob("**/torch-*"))
         shown.append({package.name: package.version for package in planned.packages})
-        index.add("plain", "3.0")
+        index.add("lacking", "2.0")
 
     repaired(index, folder, ask)
     assert shown == [installed(folder)]
-    assert installed(folder)["plain"] == "2.0"
+    assert installed(folder)["lacking"] == "1.0"
 
 
 def test_an_index_out_of_reach_does_not_move_torch(index, tmp_path):
