@@ -10,6 +10,8 @@
 {
 set -eu
 
+uv_version=0.13.17 # as in pyproject.toml
+
 say() {
     printf '%s\n' "$@" >&2
 }
@@ -104,7 +106,7 @@ fetch_uv() {
 }
 
 fetch_uv_from_its_makers() {
-    installer=https://astral.sh/uv/install.sh
+    installer=https://astral.sh/uv/$uv_version/install.sh
     if has curl; then
         curl -fsSL "$installer" -o "$draft/install.sh"
     elif has wget; then
@@ -116,12 +118,13 @@ fetch_uv_from_its_makers() {
 
 fetch_uv_with_pip() (
     [ -z "$index" ] || export PIP_INDEX_URL="$index"
-    "$1" -I -m pip install --quiet --no-input --no-cache-dir --retries 1 --only-binary :all: --target "$draft" uv
+    "$1" -I -m pip install --quiet --no-input --no-cache-dir --retries 1 --only-binary :all: --target "$draft" \
+        "uv==$uv_version"
 )
 
 # Debian's and Ubuntu's python3 come without pip. This runs on Python 3.6 too.
 fetch_uv_without_pip() {
-    INDEX=$index python3 -I - "$draft/bin" <<'PYTHON'
+    INDEX=$index python3 -I - "$draft/bin" "$uv_version" <<'PYTHON'
 import base64, hashlib, html, io, os, platform, re, sys, zipfile
 from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import Request, urlopen
@@ -140,12 +143,11 @@ def fetch(url):
 
 try:
     page_url, page = fetch(index._replace(netloc=host).geturl() + "index.html" * (index.scheme == "file"))
-    pattern = r'href="([^"]*?uv-([\d.]+)-[^"/]*manylinux[^"/]*%s[^"/]*\.whl[^"]*)"' % platform.machine()
-    links = [re.search(pattern, tag) for tag in re.findall("<a [^>]*>", page.decode()) if "data-yanked" not in tag]
-    wheels = sorted(([int(part) for part in link.group(2).split(".")], link.group(1)) for link in links if link)
-    if not wheels:
-        sys.exit("The index has no uv for this machine.")
-    url, _, sha256 = urljoin(page_url, html.unescape(wheels[-1][1])).partition("#sha256=")
+    pattern = r'href="([^"]*?uv-%s-[^"/]*manylinux[^"/]*%s[^"/]*\.whl[^"]*)"' % (sys.argv[2], platform.machine())
+    link = re.search(pattern, page.decode())
+    if not link:
+        sys.exit("The index has no uv %s for this machine." % sys.argv[2])
+    url, _, sha256 = urljoin(page_url, html.unescape(link.group(1))).partition("#sha256=")
     content = fetch(url)[1]
     if sha256 not in ("", hashlib.sha256(content).hexdigest()):
         sys.exit("uv's wheel does not have the hash that the index gives.")

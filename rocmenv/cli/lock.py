@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rocmenv.cli.options import add_environment_argument, add_source_options, context_from
 from rocmenv.cli.output import add_json_option, show
+from rocmenv.environment.guard import UV_NOTE
 from rocmenv.environment.locate import locate
 from rocmenv.workflows.lock import Written, write_lock
 
@@ -33,4 +34,6 @@ def _as_text(result: Written) -> Iterator[str]:
     yield from (f"warning: {warning}" for warning in result.warnings)
     variables = "".join(f"{name}={shlex.quote(value)} " for name, value in result.build_env.items())
     yield f"To rebuild it:\n  rocmenv setup {path}"
-    yield f"For the packages alone, without the checks, the variables or the guard:\n  {variables}uv pip sync {path}"
+    note = f" ({UV_NOTE.removesuffix('.')})" if "ROCM_SDK_TARGET_FAMILY" in result.build_env else ""
+    yield f"For the packages alone, without the checks, the variables or the guard{note}:"
+    yield f"  {variables}uv pip sync {path}"

@@ -6,7 +6,11 @@ from pathlib import Path
 from rocmenv.files import replace_file
 
 GUARD_FOLDER = "rocmenv-guard"
-_HEADER = "# Written by rocmenv. It keeps ROCm's packages in place and CUDA's out; use `rocmenv add` for these.\n"
+UV_NOTE = "uv 0.14.0 cannot install AMD's rocm-sdk-core; uv 0.13.17 can."
+_HEADER = f"""\
+# Written by rocmenv. It keeps ROCm's packages in place and CUDA's out; use `rocmenv add` for these.
+# A build that needs torch installs ROCm too. {UV_NOTE}
+"""
 
 _OPENING = "\n# rocmenv's guard, until `deactivate`\n"
 _CLOSING = "# Lines that you add below this one are kept when rocmenv rebuilds the environment.\n"

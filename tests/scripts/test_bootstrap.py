@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ def main():
     print(json.dumps({"argv": sys.argv[1:], "cwd": os.getcwd(), "uv_index": os.environ.get("UV_DEFAULT_INDEX")}))
     return 3 if "fail" in sys.argv else 0
 """
+(PINNED,) = re.findall(r'"uv==([\d.]+)"', (SCRIPT.parents[1] / "pyproject.toml").read_text())
 PYPROJECT = """[project]
 name = "rocmenv"
 version = "1"
@@ -72,9 +74,9 @@ class Machine:
 @pytest.fixture
 def index():
     with BenchIndex(auth=("me", "p@ss")) as running:
-        for version, program in (("0.9.0", "too old"), ("0.14.0", UV), ("0.15.0", "yanked")):
+        for version, program in (("0.9.0", "too old"), (PINNED, UV), ("0.14.0", "untested")):
             files, tag = {f"uv-{version}.data/scripts/uv": program}, f"py3-none-manylinux2014_{os.uname().machine}"
-            running.add("uv", version, files=files, tag=tag, yanked=program == "yanked")
+            running.add("uv", version, files=files, tag=tag)
         running.add("rocmenv", "99", scripts={"rocmenv": "an:impostor"})
         yield running
 
@@ -104,7 +106,7 @@ def test_from_a_clone_with_no_uv_no_pip_and_no_local_bin_on_the_path(machine, cl
     arguments = ["app[a,b]", "--venv", "my venv", "", "$(x) *"]
     done = machine.run(clone / "scripts/bootstrap.sh", *arguments)
     assert report(done) == {"argv": ["setup", *arguments], "cwd": str(machine.work), "uv_index": None}
-    assert [request.filename.split("-")[:2] for request in index.downloads()] == [["uv", "0.14.0"], ["plain", "2.0"]]
+    assert [request.filename.split("-")[:2] for request in index.downloads()] == [["uv", PINNED], ["plain", "2.0"]]
     assert "p@ss" not in done.stderr and "p%40ss" not in done.stderr
     advice = done.stderr.splitlines()[-1]
     assert report(machine.run("-c", f"{advice}; rocmenv list"))["argv"] == ["list"]
@@ -186,5 +188,5 @@ def test_with_no_python3_uv_comes_from_its_own_installer(machine, clone, tmp_pat
     machine.put("real-uv", UV)
     installer = tmp_path / "install.sh"
     installer.write_text(f'mkdir -p "$UV_UNMANAGED_INSTALL"; cp "{machine.path}/real-uv" "$UV_UNMANAGED_INSTALL/uv"')
-    machine.put("curl", f'#!/bin/sh\ncp "{installer}" "$4"\n')
+    machine.put("curl", f'#!/bin/sh\ncase $2 in */uv/{PINNED}/install.sh) cp "{installer}" "$4" ;; esac\n')
     assert report(machine.run(clone / "scripts/bootstrap.sh", "app"))["argv"] == ["setup", "app"]
