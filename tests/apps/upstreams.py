@@ -104,15 +104,26 @@ class Upstreams:
 
 
 def model_vllm(index, requires=(), url=VLLM_INDEX, version=VLLM_VERSION):
-    """An index with AMD's stack, wheels of vLLM's own making, and a vllm that pins them all, for nine GPUs."""
-    stack = replace(index.stack(VLLM_STACK), index=url, triton_version="3.8.0")
+    """An index with AMD's stack, wheels of vLLM's own making, and a vllm that pins them all, for nine GPUs.
+
+    As tools/vllm-rocm/therock_wheels.py has it: torch is AMD's with another pin on Triton, the rest of the stack is
+    links to AMD's index, and the compiler is not there.
+    """
+    amds, tag = index.stack(VLLM_STACK), "cp312-cp312-manylinux_2_35_x86_64"
+    stack = replace(amds, index=url, triton_version="3.8.0", pythons=("3.12",), free_threaded=())
     index.stacks.insert(0, stack)
+    index.remove("rocm-sdk-devel", stack)
+    devices = (
+        f"{owner}-device-{gfx}" for owner in ("rocm-sdk", "amd-torch", "amd-torchvision") for gfx in VLLM_TARGETS
+    )
+    for name in ("rocm", "rocm-sdk-core", "rocm-sdk-libraries", "torchvision", "torchaudio", *devices):
+        index.link(name, stack, to=amds)
     own = {"flash-attn": "2.8.3", "amd-aiter": "0.1.20", "amdsmi": "27.0.0+6b0e43f3"}
     for name, pinned in own.items():
-        index.add(name, pinned, stack=stack)
+        index.add(name, pinned, stack=stack, tag=tag)
     pins = [f"torch=={stack.name}", index_stacks.torch_requirements(stack)[0].partition(";")[0]]
     pins += [f"{name}=={pinned}+{stack.local}" for name, pinned in stack.companions.items()]
     pins += [f"{name}=={pinned}" for name, pinned in own.items()]
     pins += [f"amd-torch-device-{gfx}=={stack.name}" for gfx in VLLM_TARGETS]
     pins += [f"rocm-sdk-device-{gfx}=={stack.rocm}" for gfx in VLLM_TARGETS]
-    index.add("vllm", f"{version}+rocm100", [*pins, *requires], stack=stack, tag="cp312-cp312-linux_x86_64")
+    index.add("vllm", f"{version}+rocm100", [*pins, *requires], stack=stack, tag=tag)

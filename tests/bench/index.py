@@ -45,6 +45,7 @@ class BenchIndex(Server):
         self.real_pypi, self.pep658 = real_pypi, pep658
         self.stacks = list(shipped_stacks() if stacks is None else stacks)
         self._generated, self._published, self._removed = {}, defaultdict(dict), set()
+        self._linked = {}
         self._generating = threading.Lock()
 
     def __exit__(self, *error):
@@ -105,6 +106,10 @@ class BenchIndex(Server):
     def remove(self, name, stack=None):
         """Take a project off PyPI, or off a stack's index."""
         self._removed.add((self._root(stack), canonicalize_name(name)))
+
+    def link(self, name, stack, to):
+        """On the index of `stack`, a project's page links to the files on the index of the stack `to`."""
+        self._linked[self._root(stack), canonicalize_name(name)] = self._root(to)
 
     def add_stack(self, stack):
         """One that the catalog lacks, such as a nightly: make it with `msgspec.structs.replace`."""
@@ -207,8 +212,12 @@ class BenchIndex(Server):
         return Answer(200, file.open(), headers)
 
     def _page(self, root, name, request):
-        files, plain = self._files(root, canonicalize_name(name)).values(), self._is_amds(root)
-        links = [_link(file, hashed=not plain, pep658=self.pep658 and not plain) for file in files]
+        home = self._linked.get((root, canonicalize_name(name)), root)
+        files, plain = self._files(home, canonicalize_name(name)).values(), self._is_amds(root)
+        links = [
+            _link(file, ".." if home == root else f"https:/{home}", hashed=not plain, pep658=self.pep658 and not plain)
+            for file in files
+        ]
         if not links:
             return None
         if root == _PYPI and _JSON in request.headers.get("accept", ""):
@@ -235,11 +244,11 @@ def _release_and_python(filename):
     return filename.rpartition("-")[0] if filename.endswith(".whl") else filename
 
 
-def _link(file, hashed, pep658):
+def _link(file, folder, hashed, pep658):
     size = file.listed_size if isinstance(file, Forwarded) else hashed and file.size
     return {
         "filename": file.filename,
-        "url": f"../{quote(file.filename)}",
+        "url": f"{folder}/{quote(file.filename)}",
         "hashes": {"sha256": file.sha256} if hashed and file.sha256 else {},
         "requires-python": file.requires_python or None,
         "core-metadata": pep658 and file.filename.endswith(".whl"),
