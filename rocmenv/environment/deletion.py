@@ -31,13 +31,20 @@ def delete_venv(venv: Path, also: tuple[str, ...] = ()) -> bool:
     return not venv.exists() or _delete_within(str(venv), set(), users)
 
 
+def _is_litter(entry: os.DirEntry[str]) -> bool:
+    """Bytecode, or an empty lock file in a package, such as the one that AMD's SDK leaves when it unpacks itself."""
+    if entry.name.endswith(".lock") and "/site-packages/" in entry.path:
+        return entry.stat(follow_symlinks=False).st_size == 0
+    return entry.name.endswith(".pyc") and os.path.dirname(entry.path).endswith("/__pycache__")
+
+
 def _delete_within(folder: str, owned: set[str], spared: set[str]) -> bool:
     """Links are never followed, so a record that points outside the venv deletes nothing."""
     with os.scandir(folder) as scan:
         entries = list(scan)
     for entry in entries:
         if not entry.is_dir(follow_symlinks=False):
-            if entry.path in owned or (entry.name.endswith(".pyc") and folder.endswith("/__pycache__")):
+            if entry.path in owned or _is_litter(entry):
                 os.unlink(entry.path)
         elif entry.path not in spared and entry.name != ".git":
             _delete_within(entry.path, owned, spared)

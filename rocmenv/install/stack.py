@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from rocmenv.catalog.rules import Rules
+from rocmenv.catalog.stacks import Stack
 from rocmenv.errors import NotOnIndexError
 from rocmenv.indexes import cache
 from rocmenv.indexes.client import IndexClient
@@ -94,8 +95,8 @@ class StackIndex:
 
     def _closure(self, roots: list[Requirement]) -> tuple[StackFile, ...]:
         own = {root.name for root in roots}
-        # Torch's own pin decides which Triton it is.
-        late = [root for root in roots if root.name in self._rules.triton_names]
+        # Torch's own pins decide which Triton and which ROCm it is.
+        late = [root for root in roots if self.owns(root.name) and root.name not in ("torch", *COMPANIONS)]
         bound: dict[str, tuple[StackFile, RawMetadata]] = {}
         extras: dict[str, set[str]] = {}
         with ThreadPoolExecutor(8) as pool:
@@ -150,7 +151,7 @@ class StackIndex:
             suitable = [file for file in suitable if file.version.partition("+")[2] == self._stack.local]
         return sorted(
             suitable,
-            key=lambda f: (not f.yanked, f.version.endswith(self._stack.local), Version(f.version), f.is_wheel),
+            key=lambda f: (not f.yanked, _is_of_stack(f.version, self._stack), Version(f.version), f.is_wheel),
             reverse=True,
         )
 
@@ -164,6 +165,11 @@ class StackIndex:
 
     def _missing(self, what: str) -> NotOnIndexError:
         return NotOnIndexError("not-on-index", f"{self._url} has no {what}.", "Try another --rocm or --torch.")
+
+
+def _is_of_stack(version: str, stack: Stack) -> bool:
+    """Whether a version is of that stack's ROCm. Torch's family says so in its local part, and ROCm in its own."""
+    return version.endswith(stack.local) or f"{version}.".startswith(f"{stack.rocm}.")
 
 
 def _needs(metadata: RawMetadata) -> Iterable[Requirement]:

@@ -32,12 +32,14 @@ def read_torch(site: Path, distributions: Sequence[Distribution]) -> Torch | Non
         return _without_version_file(site, installs)
     values = dict(_ASSIGNMENT.findall(read_text(described)))
     tags = sorted(re.findall(r"_C\.cpython-3(\d+)", " ".join(os.listdir(site / "torch"))))
+    # Each device wheel owns the libraries' `__init__.py` too, so uninstalling one breaks `import torch`.
+    sdk = [found for found in distributions if found.name == "rocm-sdk-libraries" and values.get("hip")]
     torch = Torch(
         version=values.get("__version__", ""),
         hip=values.get("hip", ""),
         cuda=values.get("cuda", ""),
         python=f"3.{tags[0]}" if len(tags) == 1 else "",
-        damage=tuple(_damage(site, installs, values.get("__version__", ""))),
+        damage=(*_damage(site, installs, values.get("__version__", "")), *missing_files(site, sdk)),
     )
     return _with_kernels(torch, site, distributions) if torch.hip else torch
 
