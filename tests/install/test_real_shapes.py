@@ -16,10 +16,12 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.contents.distributions import site_packages
 from rocmenv.install.stack import StackIndex
 from rocmenv.install.target import Target
-from rocmenv.plan.build_order import Order
+from rocmenv.plan.build_order import Order, make_order
+from rocmenv.plan.recipe import BuildJob
 from rocmenv.plan.values import Candidate, Release
 from rocmenv.progress import Progress
 from rocmenv.workflows.context import Context
+from tests.apps.upstreams import VLLM_INDEX, VLLM_STACK
 from tests.bench.cli import PYTHON, versions
 from tests.bench.index_sdk import CORE_SCRIPTS, SDK_TAG, devel_files
 from tests.doctor.venvs import PER_GPU, Venv, findings_of, said
@@ -109,3 +111,11 @@ def test_an_upgrade_moves_what_comes_unpinned_from_the_stacks_index(rocmenv, ind
     assert versions(rocmenv.setup(*options))["rocm-sdk-extra"] == "1.0"
     index.add("rocm-sdk-extra", "2.0", stack=stack)
     assert versions(rocmenv.setup(*options, "--upgrade"))["rocm-sdk-extra"] == "2.0"
+
+
+@pytest.mark.xfail(reason="a build looks for the compiler on the application's index")
+def test_a_build_for_vllm_takes_the_compiler_from_amd(index):
+    amds, catalog = index.stack(VLLM_STACK), Catalog()
+    stack = replace(amds, index=VLLM_INDEX)
+    candidate = Candidate(release=Release(name="vllm"), stack=stack, python="3.12", kernel_targets=("gfx942",))
+    assert make_order(BuildJob(recipe="llama-cpp-python-hip"), candidate, catalog).stack.index == amds.index
