@@ -8,9 +8,8 @@ from pathlib import Path
 
 def has_compiler(environ: Mapping[str, str]) -> bool:
     """Triton runs CC as one program, and otherwise looks for these two, never for `cc`."""
-    if named := environ.get("CC"):
-        return bool(shutil.which(named, path=environ.get("PATH")) or shutil.which(named, path=os.defpath))
-    return any(shutil.which(name, path=environ.get("PATH")) for name in ("gcc", "clang"))
+    names = [environ["CC"]] if environ.get("CC") else ["gcc", "clang"]
+    return any(shutil.which(name, path=environ.get("PATH")) for name in names)
 
 
 def has_headers(prefix: Path, version: str) -> bool:
