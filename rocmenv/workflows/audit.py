@@ -30,7 +30,7 @@ def audited_plan(
     recipe: Recipe, preferences: Mapping[str, str], installer: Installer, context: Context, *, prefetch: bool
 ) -> Plan:
     target, rules = installer.target, context.catalog.rules
-    index = StackIndex(context.index, rules, target)
+    index = StackIndex(context.index, rules, target, refresh=context.refresh)
     demands = Demands(recipe, target, index, context)
     plan = Plan(candidate=target.candidate, recipe=recipe)
     while True:

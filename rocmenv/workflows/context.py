@@ -23,6 +23,7 @@ class Context:
         self.catalog = catalog
         self.sources = sources
         self.progress = progress
+        self.refresh = False  # ask the stack's index again, whatever is cached
         # Gets each plan and its Python before the plan's stack is downloaded, and may refuse them.
         self.before_download: Callable[[Plan, Path | None], None] = lambda plan, python: None
 

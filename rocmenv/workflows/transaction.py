@@ -103,6 +103,7 @@ def carry_out(
     asks_first = conduct.force and not conduct.dry_run  # a repair fetches nothing until the user has agreed
     attempts = Attempts(context, job.interpreters, {} if job.upgrade else before, conduct.dry_run or asks_first)
     readiness = Readiness(job.hardware, conduct, context)
+    context.refresh = job.upgrade
     context.before_download = readiness.require
     recipes: dict[int, Recipe] = {}
 
