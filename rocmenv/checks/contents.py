@@ -15,6 +15,7 @@ class Package(Struct, frozen=True, kw_only=True, omit_defaults=True):
     links: tuple[str, ...] = ()  # the sonames that its libraries need
     unresolved: tuple[str, ...] = ()  # a few of the torch symbols that they need and this torch lacks
     size: int = 0  # in bytes; measured only for NVIDIA's runtime
+    edited: bool = False  # rocmenv built it, with its recipe's edits to the source
 
     @property
     def label(self) -> str:
