@@ -102,7 +102,6 @@ def test_a_part_of_rocm_is_of_the_stacks_version_though_the_index_has_a_newer(in
     assert file.version.startswith(stack.rocm)
 
 
-@pytest.mark.xfail(reason="setup does not pass --upgrade on to StackIndex yet")
 def test_an_upgrade_moves_what_comes_unpinned_from_the_stacks_index(rocmenv, index):
     stack = "2.13.0+rocm7.2"
     (rocmenv.cwd / "needs.txt").write_text("rocm-sdk-extra\n")
