@@ -182,3 +182,13 @@ def test_the_hook_and_detection_find_the_same_gpus(tree, tmp_path):
 def test_the_override_is_set_where_the_driver_does_not_name_the_gpu(tmp_path, machine, change, names):
     change(machine.write(tmp_path))
     assert startup.gpu_variables(settings(targets=("gfx1031",), override="10.3.0"), {}, str(tmp_path)).keys() == names
+
+
+@needs_namespaces
+def test_an_environment_knows_its_card_by_pci_id_on_an_old_kernel(rocmenv):
+    node = {f"{NODES}/1/properties": f"simd_count 80\ndevice_id {0x73DF}\ndrm_render_minor 128\n"}
+    old = replace(rocmenv, machine=SimulatedMachine(["gfx1031"], files=node))
+    old.setup("pytorch", "--venv", "env", "--torch", TORCH, gpu=None)
+    code = f"import os; print(os.environ.get({OVERRIDE!r}))"
+    assert output(*old.machine.command([rocmenv.cwd / "env/bin/python", "-c", code])) == "10.3.0"
+    assert old("run", "./env", "--", "true").stderr == ""
