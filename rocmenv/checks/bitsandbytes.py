@@ -26,8 +26,8 @@ def library(env: Examined) -> Iterator[Finding]:
     if lacking := [gfx for gfx in env.kernel_targets if targets and not covers(targets, gfx)]:
         evidence = [f"{package.label} loads {chosen}, which has code for {listed(targets, 30)}"]
         yield env.found("bnb-bad-build", evidence, gfx=listed(lacking))
-    release, _, local = package.version.partition("+")
-    flaw = flaw_of(env.catalog.bitsandbytes, release, chosen, env.kernel_targets, own_build=local.startswith("rocm"))
+    release = package.version.partition("+")[0]
+    flaw = flaw_of(env.catalog.bitsandbytes, release, chosen, env.kernel_targets, own_build=package.edited)
     if flaw and flaw.built_with:
         evidence = [f"{package.label} loads {chosen} on {listed(env.kernel_targets)}", f"Source: {flaw.source}"]
         case = "variable" if variable else "flawed"

@@ -15,6 +15,7 @@ from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.distributions import Distribution
 from rocmenv.contents.elf import read_elf
 from rocmenv.names import canonical
+from rocmenv.plan.build_order import EDITS_FILE
 from rocmenv.workflows.doctor_symbols import dynamic_strings, symbols
 from rocmenv.workflows.doctor_torch import missing_files
 
@@ -33,7 +34,11 @@ class PackageReader:
     def read(self, found: Distribution) -> Package:
         needs = _requirements(found)
         package = Package(
-            name=found.name, version=found.version, requires=tuple(needs), torch_pin=needs.get("torch", "")
+            name=found.name,
+            version=found.version,
+            requires=tuple(needs),
+            torch_pin=needs.get("torch", ""),
+            edited=(found.path / EDITS_FILE).is_file(),
         )
         if self._rules.is_cuda_runtime(found.name):
             return replace(package, size=_size(found))

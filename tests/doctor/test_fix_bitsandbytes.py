@@ -15,13 +15,14 @@ from rocmenv.checks.diagnosis import diagnose
 from rocmenv.cli import doctor, doctor_fix
 from rocmenv.errors import NetworkError
 from rocmenv.install.wheel_store import store_folder
+from rocmenv.plan.build_order import EDITS_FILE
 from rocmenv.progress import Progress
 from rocmenv.results import Check
 from rocmenv.workflows.context import Context
 from rocmenv.workflows.fix import Repair, fix
 from tests.bench.index_pypi import LINUX
 from tests.bench.machines import SimulatedMachine
-from tests.doctor.venvs import CATALOG, Venv, facts_of, findings_of, hip_library, said
+from tests.doctor.venvs import CATALOG, Venv, facts_of, findings_of, hip_library, put, said
 from tests.environments.support import add, edit_receipt, installed, needs_namespaces, output
 
 pytestmark = pytest.mark.pypi
@@ -63,7 +64,7 @@ def own(rocmenv, stack, *options):
     [
         (OLD, "0.50.2", "gfx90a", {}, "error", "libbitsandbytes_rocm64.so has a known flaw"),
         (MIDDLE, "0.51.0", "gfx1100", {}, "error", "Not confirmed on a real card"),
-        (OLD, "0.50.1+rocm6.4", "gfx1100", {}, None, ""),
+        (OLD, "0.50.1+rocm6.4", "gfx1100", {}, "error", "known flaw"),
         (SOUND, "0.51.0", "gfx1100", {"BNB_ROCM_VERSION": "70"}, "error", "unset BNB_ROCM_VERSION"),
         (MIDDLE, "0.51.0", "gfx90a", {}, None, ""),
         (MIDDLE, "0.50.2", "gfx1100", {}, None, ""),
@@ -74,6 +75,12 @@ def test_doctor_names_the_library(tmp_path, stack, version, gpu, variables, seve
     findings = findings_of(planted, SimulatedMachine([gpu]), **variables)
     assert [(found.id, found.severity) for found in findings] == ([("bnb-bad-build", severity)] if severity else [])
     assert all(text in said(found) for found in findings)
+
+
+def test_a_build_with_the_recipes_edit_is_sound(tmp_path):
+    planted = Venv(tmp_path).stack(OLD).add("bitsandbytes", "0.50.1+rocm6.4", ["torch"], libraries())
+    put(next(planted.site.glob("bitsandbytes-*.dist-info")) / EDITS_FILE, "csrc/gemm_4bit_simt.cu\n")
+    assert findings_of(planted) == ()
 
 
 @needs_namespaces
@@ -145,7 +152,8 @@ def test_the_plan_that_was_agreed_to_is_the_one_installed(index, tmp_path):
     assert installed(folder)["lacking"] == "1.0"
 
 
-def test_an_index_out_of_reach_does_not_move_torch(index, tmp_path):
+def test_an_index_out_of_reach_does_not_move_torch(index, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     beyond = structs.replace(index.stack(SOUND), torch="2.19.0")
     index.add_stack(beyond)
     folder = foreign(index, tmp_path, beyond.name, "plain")
