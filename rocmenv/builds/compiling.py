@@ -43,7 +43,8 @@ def compiled(order: Order, source: Source, venv: Path, context: Context) -> Iter
             context.progress.note(f"Using HIP {system_rocm.hip} in {system_rocm.root}.")
         workspace = Workspace(folder, venv, context)
         rocm = system_rocm or _sdk(order, workspace)
-        steps = Steps(order.name, root, workspace, build_environ(order, workspace, rocm), context.progress)
+        env = build_environ(order, workspace, rocm, context.sources.mirrors)
+        steps = Steps(order.name, root, workspace, env, context.progress)
         wheel = UnpackedWheel(_build(order, root, workspace, steps, context), folder / "unpacked")
         _require_release(wheel, order)
         if edited:

@@ -16,6 +16,7 @@ from rocmenv.builds.workspace import Workspace
 from rocmenv.errors import RocmenvError
 from rocmenv.files import replace_file
 from rocmenv.folders import cache_dir
+from rocmenv.git_access import Mirrors, git_variables
 from rocmenv.plan.build_order import Order
 from rocmenv.progress import Progress
 from rocmenv.projects.declared import BuildSystem
@@ -37,13 +38,14 @@ def read_build_system(root: Path) -> BuildSystem:
     return convert(read_toml(path).get("build-system", {}), BuildSystem, Path(path.name), "build-system")
 
 
-def build_environ(order: Order, workspace: Workspace, rocm: Rocm | None) -> dict[str, str]:
+def build_environ(order: Order, workspace: Workspace, rocm: Rocm | None, mirrors: Mirrors) -> dict[str, str]:
     jobs = os.environ.get("MAX_JOBS") or str(_jobs())
     env = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
     env |= {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
     # Some setup.py files run pip themselves, which would fetch CUDA torch.
     env |= {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
     env |= {"VIRTUAL_ENV": str(workspace.tools), "TMPDIR": str(workspace.folder)}
+    env |= git_variables(mirrors)  # some builds fetch their own dependencies
     if rocm:
         env |= rocm_tools.variables(rocm, order)
         _prepend(env, "PATH", rocm.root / "bin")

@@ -9,7 +9,7 @@ from rocmenv.catalog.builds import BuildRecipe, Case, Edit
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.conditions import among, within
 from rocmenv.catalog.stacks import Stack
-from rocmenv.errors import RocmenvError
+from rocmenv.errors import CandidateError
 from rocmenv.plan.recipe import BuildJob
 from rocmenv.plan.values import Candidate
 
@@ -75,7 +75,7 @@ def build_obstacle(catalog: Catalog, candidate: Candidate, job: BuildJob) -> str
 def reject_unsupported(order: Order) -> None:
     if problem := _problem(order):
         hint = f"{order.recipe.why} `rocmenv setup` takes --gpu, --rocm and --torch to choose another stack."
-        raise RocmenvError("build-unsupported", f"{order.name} cannot be built {problem}.", hint.strip())
+        raise CandidateError("build-unsupported", f"{order.name} cannot be built {problem}.", hint.strip())
 
 
 def _problem(order: Order) -> str:

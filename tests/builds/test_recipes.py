@@ -5,7 +5,7 @@ from packaging.version import Version
 
 from rocmenv.builds.jobs import needs
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import RocmenvError, UsageError
+from rocmenv.errors import CandidateError, UsageError
 from rocmenv.folders import config_dir
 from rocmenv.plan.build_order import build_obstacle, make_order
 from rocmenv.plan.recipe import BuildJob
@@ -37,7 +37,7 @@ def test_every_recipe_gives_a_valid_version_and_no_cuda_on_every_stack_that_it_s
     ],
 )
 def test_a_stack_that_cannot_have_the_package_is_refused_with_the_reason(candidate, recipe, stack, targets, problem):
-    with pytest.raises(RocmenvError, match=re.escape(problem)) as caught:
+    with pytest.raises(CandidateError, match=re.escape(problem)) as caught:
         needs(BuildJob(recipe=recipe), candidate(stack, *targets), Catalog())
     assert caught.value.id == "build-unsupported"
 

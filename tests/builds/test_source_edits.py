@@ -8,7 +8,7 @@ from rocmenv.builds.compiling import edit_source
 from rocmenv.builds.jobs import needs
 from rocmenv.builds.rocm import Rocm, best_for
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import RocmenvError, UsageError
+from rocmenv.errors import CandidateError, UsageError
 from rocmenv.folders import config_dir
 from rocmenv.plan.build_order import build_obstacle, make_order
 from rocmenv.plan.recipe import BuildJob
@@ -64,7 +64,7 @@ def test_only_the_wheels_that_may_be_wrong_leave_the_cache(candidate, monkeypatc
 
 def test_0_51_is_not_built_for_gfx11_by_a_compiler_before_rocm_7_2(candidate):
     job, catalog = BuildJob(recipe="bitsandbytes", version="0.51.0"), Catalog()
-    with pytest.raises(RocmenvError, match=r"needs HIP >=7\.2") as caught:
+    with pytest.raises(CandidateError, match=r"needs HIP >=7\.2") as caught:
         needs(job, candidate("2.10.0+rocm7.1", "gfx1030", "gfx1151"), catalog)
     assert "4-bit product" in caught.value.hint
     assert not build_obstacle(catalog, candidate("2.10.0+rocm7.1", "gfx1030", "gfx1201", "gfx906"), job)
