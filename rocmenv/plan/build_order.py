@@ -55,11 +55,13 @@ def make_order(job: BuildJob, candidate: Candidate, catalog: Catalog) -> Order:
     cases = [case for case in recipe.cases if _applies(case, version, job.library, candidate.stack, targets)]
     for case in cases:
         recipe = _changed(recipe, case)
+    # An application's own index may hold the stack without its compiler.
+    index = next((known.index for known in catalog.stacks if known.name == candidate.stack.name), candidate.stack.index)
     return Order(
         name=recipe.package or job.recipe,
         recipe=structs.replace(recipe, version=version, cases=()),
         library=job.library,
-        stack=candidate.stack,
+        stack=structs.replace(candidate.stack, index=index),
         python=candidate.python,
         targets=targets,
         edits=tuple(edit for case in cases for edit in case.edits),

@@ -112,7 +112,6 @@ def test_an_upgrade_moves_what_comes_unpinned_from_the_stacks_index(rocmenv, ind
     assert versions(rocmenv.setup(*options, "--upgrade"))["rocm-sdk-extra"] == "2.0"
 
 
-@pytest.mark.xfail(reason="a build looks for the compiler on the application's index")
 def test_a_build_for_vllm_takes_the_compiler_from_amd(index):
     amds, catalog = index.stack(VLLM_STACK), Catalog()
     stack = replace(amds, index=VLLM_INDEX)
