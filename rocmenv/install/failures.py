@@ -99,7 +99,8 @@ def _classified(output: str, doing: str) -> RocmenvError:
     if re.search(r"HTTP status client error|Distribution not found at|does not appear to be a Python project", prose):
         return RocmenvError("wrong-address", summary, "Check the address or path that is named above.")
     if built := re.findall(r"Failed to (?:download and )?build `([^\s=`@]+)(?:==([^`\s]+))?", own):
-        return _build_error(*built[-1], output, summary)
+        package, version = built[-1]
+        return _build_error(package, version, output, summary)
     if "No solution found" in prose or "conflicting URLs" in prose:
         return UnsolvableError("unsolvable", summary, _unsolvable_hint(own))
     return RocmenvError("uv-failed", summary, "The message above is uv's.")

@@ -34,7 +34,6 @@ class Attempts:
     interpreters: dict[str, Path]
     preferences: Mapping[str, str]
     dry_run: bool
-    prefetch: bool = True  # start the stack's download while the rest resolves
     failures: list[tuple[Candidate, CandidateError]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -57,8 +56,8 @@ class Attempts:
                 if with_torch and not self._has_ranked_again:
                     remaining = chain(self._meeting_pins(candidate, error, with_torch), remaining)
                 continue
-            plan, installer = self._with_most_wheels(found, remaining, recipe_of)
-            return replace(plan, candidate=self._owning_up(plan.candidate)), Installer(installer.target, self.downloads)
+            plan, _ = self._with_most_wheels(found, remaining, recipe_of)
+            return replace(plan, candidate=self._owning_up(plan.candidate)), self.installer_for(plan.candidate)
         raise self._verdict()
 
     @property
@@ -89,20 +88,20 @@ class Attempts:
                 why = refusal.summary.replace(f"--torch {wanted}", f"torch{wanted}")  # nobody typed that option
                 self._nearest = self._nearest or f"{why} {refusal.hint}"
 
-    def installer_for(self, candidate: Candidate) -> Installer:
+    def installer_for(self, candidate: Candidate, *, may_prefetch: bool = True) -> Installer:
         if candidate.python not in self.interpreters and not self.dry_run:
             try:
                 self.interpreters[candidate.python] = pythons.fetch(candidate.python, self.context.uv)
             except RocmenvError as error:
                 raise PythonUnavailableError(error.id, error.summary, error.hint) from error
         target = Target(self.context.uv, candidate, self.interpreters.get(candidate.python))
-        # Once a resolution has failed, the next may well fail too, and is not worth gigabytes on trust.
-        is_first = all(isinstance(error, NotOnIndexError | PythonUnavailableError) for _, error in self.failures)
-        return Installer(target, self.downloads, may_prefetch=self.prefetch and is_first)
+        return Installer(target, self.downloads, may_prefetch=may_prefetch)
 
     def _resolve(self, candidate: Candidate, recipe: Recipe) -> tuple[Plan, Installer]:
         self.context.progress.step(f"Resolving {described(candidate)}")
-        installer = self.installer_for(candidate)
+        # Once a resolution has failed, the next may well fail too, and is not worth gigabytes on trust.
+        is_first = all(isinstance(error, NotOnIndexError | PythonUnavailableError) for _, error in self.failures)
+        installer = self.installer_for(candidate, may_prefetch=is_first)
         return audited_plan(recipe, self.preferences, installer, self.context, prefetch=not self.dry_run), installer
 
     def _failed(self, candidate: Candidate, error: CandidateError) -> None:
