@@ -206,9 +206,10 @@ def test_a_named_vllm_has_an_index_to_itself(choose, index):
     ],
 )
 def test_axolotl_names_the_attention_that_its_check_found(catalog, check, advice):
-    lines = next_steps(catalog.apps["axolotl"], Situation(targets=("gfx90a",), checks=(check,), env="axolotl"))
+    lines = next_steps(catalog.apps["axolotl"], Situation(targets=("gfx1100",), checks=(check,), env="axolotl"))
     (attention,) = [line for line in lines if line.startswith("Attention")]
     assert advice in attention
+    assert not [line for line in lines if "AOTRITON" in line]  # setup itself sets the switch
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,7 @@ def named(findings):
         (f"plugins:\n  - other.Plugin\n  - {CUT_CROSS_ENTROPY}", "ml-cross-entropy.git@v0.1.1"),
         ("trl:\n  use_vllm: true", "false"),
         ("context_parallel_size: 2", "axolotl-ringmaster"),
+        ("expert_backend: sonicmoe", "expert_backend: scattermoe"),
         ("base_model: tiiuae/Falcon-H1-3B-Base\nsample_packing: true", "mamba-ssm"),
     ],
 )
@@ -68,6 +69,12 @@ def test_a_setting_that_cannot_work_comes_with_its_fix(check, text, fix):
 )
 def test_a_sound_config_gives_nothing(check, text):
     assert check(text) == ()
+
+
+@pytest.mark.parametrize("key", ["flash_attn_cross_entropy", "flash_attn_fuse_mlp"])
+def test_a_setting_that_axolotl_only_ignores_is_a_warning(check, key):
+    (finding,) = check(f"{key}: true")
+    assert finding.severity == "warning"
 
 
 def test_the_answer_follows_the_environment(check):
