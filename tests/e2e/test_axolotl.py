@@ -2,11 +2,8 @@
 
 import json
 import math
-import os
 import shutil
 import struct
-import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,12 +18,12 @@ from tests.bench import standin
 from tests.bench.index import BenchIndex
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_work
 from tests.bench.rig import MISSING, find_rig, stub_libraries
+from tests.e2e.user import SHARED_HOME, User, by_id
 
 pytestmark = [pytest.mark.pypi, pytest.mark.timeout(900)]
 
 SETUP = ("setup", "axolotl==0.19.0", "--python", standin.PYTHON, "--json")
 ROCM_STACK = f"{standin.TORCH}+rocm10.1.0"
-SHARED_HOME = "e2e"
 TINY_MODEL = """
 import tokenizers, transformers
 words = "<pad> <s> </s> <unk> one two three four five six".split()
@@ -62,31 +59,6 @@ logging_steps: 1
 """
 
 
-class User:
-    """Someone at a shell, on this machine or a simulated one."""
-
-    def __init__(self, index, folder, machine=None, **variables):
-        self.folder, self.machine = folder, machine
-        inherited = {name: value for name, value in os.environ.items() if name.startswith(("UV_PYTHON", "PYENV"))}
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
-        own = {
-            "PATH": path,
-            "HOME": str(folder),
-            "ROCMENV_HOME": str(folder.parent / SHARED_HOME),
-            "HF_HUB_OFFLINE": "1",
-        }
-        self.environ = inherited | index.environ() | own | {"AXOLOTL_DO_NOT_TRACK": "1"} | variables
-
-    def shell(self, *command, status=0):
-        command = self.machine.command(command) if self.machine else command
-        done = subprocess.run(command, env=self.environ, cwd=self.folder, capture_output=True, text=True)
-        assert done.returncode == status, f"{done.stdout[-4000:]}\n{done.stderr[-6000:]}"
-        return done.stdout
-
-    def rocmenv(self, *arguments, status=0):
-        return self.shell(sys.executable, "-m", "rocmenv", *arguments, status=status)
-
-
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
     standin.cpu_torch()
@@ -117,10 +89,6 @@ def radeon_setup(radeon_owner):
 def bitsandbytes(radeon_owner, radeon_setup):
     prefix = radeon_owner.rocmenv("run", "axolotl", "--", "printenv", "VIRTUAL_ENV").strip()
     return site_packages(Path(prefix)) / "bitsandbytes"
-
-
-def by_id(result):
-    return {check["id"]: check for check in result["checks"]}
 
 
 @contextmanager
