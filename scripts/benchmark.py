@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmark_rows import ROWS, Figure
 from benchmark_workshop import GFX, RowError, Workshop
 
-from rocmenv.cli.output import add_json_option, show, tell
+from rocmenv.cli.console import add_json_option, show, tell
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_work
 
 _INSIDE = "--inside-simulated-machine"

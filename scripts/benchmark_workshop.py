@@ -18,9 +18,9 @@ from urllib.parse import quote
 from msgspec.structs import replace
 from uv import find_uv_bin
 
-from rocmenv import process
+from rocmenv.base import process
+from rocmenv.base.results import Reporter
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.progress import Progress
 from rocmenv.verify.runner import Verification, run_probes
 from rocmenv.verify.selection import app_probes, stack_probes
 from tests.bench import index_stacks
@@ -140,8 +140,8 @@ class Workshop(BenchIndex):
         """Setup's own checks, each in a process of its own."""
         verification = Verification(venv, STACK, (GFX,), env=_OFFLINE)
         probes = stack_probes({"torch", "triton", "bitsandbytes"}, gpu_count=1)
-        for probe in probes + app_probes(Catalog().apps[APP].checks, probes):
-            check = run_probes(verification, [replace(probe, after="")], Progress())[probe.id]
+        for probe in probes + app_probes(Catalog().profiles[APP].checks, probes):
+            check = run_probes(verification, [replace(probe, after="")], Reporter())[probe.id]
             if check.status == "failed":
                 raise RowError(f"After the pip recipe, {check.id} failed: {check.detail}")
 

@@ -16,15 +16,15 @@ from packaging.requirements import Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import Version
 
+from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.catalog.stacks import Stack
-from rocmenv.cli.options import add_source_options, context_from
-from rocmenv.cli.output import add_json_option, show, show_error, table
-from rocmenv.errors import RocmenvError
+from rocmenv.cli.console import add_json_option, show, show_error, table
+from rocmenv.cli.options import add_source_options, session_from
 from rocmenv.indexes.client import IndexClient
-from rocmenv.indexes.holdings import torch_builds
 from rocmenv.indexes.pages import IndexFile
+from rocmenv.indexes.releases import torch_builds
 
 SDK = "rocm"
 DEVICE_EXTRA = "device-"
@@ -179,7 +179,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_json_option(parser)
     args = parser.parse_args(argv)
     try:
-        report = check(context_from(args).index, Catalog((SHIPPED,)))
+        report = check(session_from(args).index, Catalog((SHIPPED,)))
     except RocmenvError as error:
         show_error(error, as_json=args.json)
         return error.exit_code

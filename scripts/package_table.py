@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.catalog.rules import Case, Outcome, Rules, load_rules
+from rocmenv.catalog.rules import RuleAction, RuleCase, Rules, load_rules
 
 PAGE = Path(__file__).parent.parent / "docs" / "packages.md"
 MARK = "<!-- scripts/package_table.py writes the rest of this page. -->\n"
@@ -24,7 +24,7 @@ def tables(rules: Rules) -> Iterator[str]:
     yield from (row(code([name]), code(rule.extras), rule.reason, rule.instead) for name, rule in rules.extras.items())
 
 
-def cells(outcome: Outcome) -> tuple[str, ...]:
+def cells(outcome: RuleAction) -> tuple[str, ...]:
     details = (
         outcome.replacement and f"for `{outcome.replacement}`",
         outcome.constraint and f"`{outcome.constraint}`",
@@ -33,7 +33,7 @@ def cells(outcome: Outcome) -> tuple[str, ...]:
     return " ".join(filter(None, (outcome.action, *details))), outcome.reason, outcome.loses, outcome.instead
 
 
-def where(case: Case) -> str:
+def where(case: RuleCase) -> str:
     conditions = (
         "you name it" if case.when_asked else "",
         code(case.when_gpus),

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import get_args
 
-from rocmenv.catalog.faults import Fault, Layer, load_faults
+from rocmenv.catalog.faults import Fault, Layer, LogPattern, load_faults, load_log_patterns
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.catalog.signs import Sign, load_signs
-from rocmenv.checks.finding import filled
-from rocmenv.checks.phrases import spellings
+from rocmenv.doctor.logs import spellings
+from rocmenv.host.checks.finding import filled
 
 PAGE = Path(__file__).parent.parent / "docs" / "troubleshooting.md"
 _MESSAGES = 4
@@ -37,7 +36,7 @@ matched: in lower case, and with little punctuation.
 
 def page() -> str:
     faults = load_faults((SHIPPED,))
-    signs = load_signs((SHIPPED,), faults)
+    signs = load_log_patterns((SHIPPED,), faults)
     layers = {layer: {id: f for id, f in faults.items() if f.layer == layer} for layer in get_args(Layer)}
     lines = [_INTRODUCTION, "| Kind | What it means | Seen by | `--fix` |", "|---|---|---|---|"]
     lines += (_row(id, fault) for members in layers.values() for id, fault in members.items())
@@ -52,7 +51,7 @@ def _row(id: str, fault: Fault) -> str:
     return f"| [{id}](#{id}) | {filled(fault.summary, fault, {})} | {seen_by} | {'yes' if fault.repairable else ''} |"
 
 
-def _section(id: str, fault: Fault, signs: Mapping[str, Sign]) -> Iterator[str]:
+def _section(id: str, fault: Fault, signs: Mapping[str, LogPattern]) -> Iterator[str]:
     yield f"\n### {id}\n\n{filled(fault.summary, fault, {})}\n"
     pointing = sorted((sign for sign in signs.values() if id in sign.points_to), key=lambda sign: -sign.points_to[id])
     if messages := [_readable(phrase) for sign in pointing for phrase in sign.says[:2]][:_MESSAGES]:

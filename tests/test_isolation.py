@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from rocmenv.uv_binary import UV
+from rocmenv.uv.runner import UV
 from tests.bench.captures import NO_CAPTURES
 
 ROOT = Path(__file__).parents[1]

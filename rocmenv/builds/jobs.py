@@ -1,82 +1,86 @@
-"""What setup and `rocmenv build` call."""
-
-from __future__ import annotations
+"""Gives setup and `rocmenv build` a wheel, from the cache or by compiling it."""
 
 from pathlib import Path
-from string import Template
-from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import structs
+from packaging.utils import canonicalize_name
 
-from rocmenv.builds import store
-from rocmenv.builds.sources import Source, recipe_source
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.requirements import parse_requirements
+from rocmenv.base.results import Reporter
+from rocmenv.builds.cache import Built, build_lock, builds_for, find_build, store_build
+from rocmenv.builds.compile import compile_wheel
+from rocmenv.builds.sources import SourceTree, given_source, recipe_source
 from rocmenv.builds.toolchain import find_toolchain
-from rocmenv.catalog.builds import Sdk
-from rocmenv.catalog.catalog import Catalog
-from rocmenv.install.pythons import installed_pythons
-from rocmenv.plan.build_order import Order, make_order, reject_unsupported
-from rocmenv.plan.recipe import BuildJob
-from rocmenv.plan.values import Candidate
-
-if TYPE_CHECKING:
-    from rocmenv.workflows.context import Context
+from rocmenv.plan.bitsandbytes import BITSANDBYTES
+from rocmenv.plan.builds import BuildSpec, build_spec, reject_unsupported, torch_tag
+from rocmenv.plan.models import BuildRequest, Candidate, LocalProject, RequirementSet
+from rocmenv.session import Session
+from rocmenv.uv.pythons import installed_pythons
 
 
-class BuildNeeds(Struct, frozen=True, kw_only=True):
-    """What the wheel will be, so that an environment can be resolved before it exists."""
-
-    name: str
-    version: str  # with the local part
-    requires: tuple[str, ...]
-    from_stack_index: tuple[str, ...]  # at run time; the compiler's wheels never enter the environment
-    env: dict[str, str]  # at run time
-
-
-def needs(job: BuildJob, candidate: Candidate, catalog: Catalog) -> BuildNeeds:
-    """Raises `build-unsupported` where this stack or these GPUs cannot have the package, though others may."""
-    order = make_order(job, candidate, catalog)
+def check_toolchain(job: BuildRequest, candidate: Candidate, session: Session, python: Path | None = None) -> None:
+    """Raises `toolchain-missing`, with all that is to be installed. A cached wheel needs no toolchain."""
+    order = build_spec(job, candidate, session.catalog)
     reject_unsupported(order)
-    recipe = order.recipe
-    return BuildNeeds(
-        name=recipe.package,
-        version=f"{recipe.version}+{order.local_version}",
-        requires=("torch", *recipe.requires) if recipe.uses_torch else recipe.requires,
-        from_stack_index=_runtime(order, catalog.builds.sdk),
-        env=recipe.run_env,
+    if not find_build(order, recipe_source(order, session).identity):
+        # A Python that uv has yet to fetch comes with its headers.
+        find_toolchain(order, python or installed_pythons().get(order.python), session)
+
+
+def build_wheel(job: BuildRequest, candidate: Candidate, venv: Path, session: Session) -> Path:
+    order = build_spec(job, candidate, session.catalog)
+    return obtain_wheel(order, recipe_source(order, session), venv, session)[0].wheel
+
+
+def obtain_wheel(
+    order: BuildSpec, source: SourceTree, venv: Path, session: Session, *, rebuild: bool = False
+) -> tuple[Built, bool]:
+    """The wheel, and whether the cache had it. The venv, whose torch it is compiled against, is only read."""
+    reject_unsupported(order)
+    with build_lock(order, source.identity, session.reporter):
+        if not rebuild and (built := find_build(order, source.identity)):
+            session.reporter.note(f"Reusing {built.wheel.name}, built earlier.")
+            return built, True
+        with compile_wheel(order, source, venv, session) as (wheel, contents):
+            return store_build(order, source.identity, wheel, contents), False
+
+
+def with_own_wheels(recipe: RequirementSet, candidate: Candidate, reporter: Reporter) -> RequirementSet:
+    """Asked for by name, a package gets its latest build. Asked for by place, only a build of that very code."""
+    found = builds_for(torch_tag(candidate.stack), candidate.python, candidate.kernel_targets)
+    found = [built for built in found if built.name not in recipe.hashes]
+    if not found:
+        return recipe
+
+    def wheel_for(name: str, location: str) -> str:
+        builds = {built.identity: built for built in found if built.name == canonicalize_name(name)}
+        if not builds or not (built := builds.get(_identity(location, reporter))):
+            return location
+        reporter.note(f"Reusing {built.filename}, built earlier.")
+        return built.wheel.as_uri()
+
+    def requirement(line: str) -> str:
+        need = next(parse_requirements([line]), None)
+        return line.replace(need.url, wheel_for(need.name, need.url)) if need and need.url else line
+
+    def project(local: LocalProject) -> LocalProject:
+        return local if local.editable else structs.replace(local, location=wheel_for(local.name, local.location))
+
+    # The planner has already chosen, and told, where bitsandbytes comes from.
+    latest = {built.name: built.wheel.parent.as_uri() for built in found if built.name != BITSANDBYTES}
+    return structs.replace(
+        recipe,
+        requirements=tuple(map(requirement, recipe.requirements)),
+        projects=tuple(map(project, recipe.projects)),
+        find_links=(*recipe.find_links, *latest.values()),
     )
 
 
-def check_toolchain(job: BuildJob, candidate: Candidate, context: Context, python: Path | None = None) -> None:
-    """Raises `toolchain-missing`, with all that is to be installed. A cached wheel needs no toolchain."""
-    order = make_order(job, candidate, context.catalog)
-    reject_unsupported(order)
-    if not store.find(order, recipe_source(order, context).identity):
-        # A Python that uv has yet to fetch comes with its headers.
-        find_toolchain(order, python or installed_pythons().get(order.python), context)
-
-
-def build_wheel(job: BuildJob, candidate: Candidate, venv: Path, context: Context) -> Path:
-    order = make_order(job, candidate, context.catalog)
-    return obtain(order, recipe_source(order, context), venv, context)[0].wheel
-
-
-def obtain(
-    order: Order, source: Source, venv: Path, context: Context, *, rebuild: bool = False
-) -> tuple[store.Built, bool]:
-    """The wheel, and whether the cache had it. The venv, whose torch it is compiled against, is only read."""
-    from rocmenv.builds.compiling import compiled
-
-    reject_unsupported(order)
-    with store.locked(order, source.identity, context.progress):
-        if not rebuild and (built := store.find(order, source.identity)):
-            context.progress.note(f"Reusing {built.wheel.name}, built earlier.")
-            return built, True
-        with compiled(order, source, venv, context) as (wheel, contents):
-            return store.keep(order, source.identity, wheel, contents), False
-
-
-def _runtime(order: Order, sdk: Sdk) -> tuple[str, ...]:
-    if order.recipe.uses_torch or not order.stack_has_sdk:
-        return ()
-    extras = {Template(extra).substitute(target=target) for extra in sdk.run_extras for target in order.targets}
-    return (f"{sdk.package}[{','.join(sorted(extras))}]=={order.stack.rocm}.*",)
+def _identity(location: str, reporter: Reporter) -> str:
+    """Empty for a place that cannot be read: the install will say why, if it matters."""
+    try:
+        source = given_source(location, reporter)
+    except RocmenvError:
+        return ""
+    return source.identity if source else ""

@@ -1,23 +1,24 @@
-"""Checks that the machine has what a build needs, and says how to install all that it lacks."""
-
-from __future__ import annotations
+"""Finds a ROCm that can compile, and says how to install whatever else a build lacks."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from rocmenv import process
-from rocmenv.builds.rocm import Rocm, best_for, system_rocms, try_compiling
-from rocmenv.catalog.builds import Builds, Distribution, Part
-from rocmenv.errors import RocmenvError
-from rocmenv.plan.build_order import Order
-from rocmenv.text import read_text
+from rocmenv.base import process
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import scratch_folder
+from rocmenv.base.requirements import version_matches
+from rocmenv.base.text import read_text
+from rocmenv.catalog.builds import Builds, LinuxDistribution, Part
+from rocmenv.plan.builds import BuildSpec
+from rocmenv.session import Session
 
-if TYPE_CHECKING:
-    from rocmenv.workflows.context import Context
+SIDE_BY_SIDE = Path("/opt")
+_TRIAL = "#include <hip/hip_runtime.h>\n#include <cmath>\n__global__ void trial(float* x) { *x = sqrtf(*x); }\n"
 
 SYSTEM_INCLUDES = (Path("/usr/local/include"), Path("/usr/include"))
 DISTRIBUTION_ROOT = Path("/usr")
@@ -25,32 +26,140 @@ _DEVICE_LIBRARIES = "device-libraries"
 _MAX_HEADER_BYTES = 32 << 20
 
 
-def find_toolchain(order: Order, python: Path | None, context: Context) -> Rocm | None:
+class RocmInstallation(NamedTuple):
+    root: Path
+    hip: str  # major.minor
+
+    @property
+    def hipcc(self) -> Path:
+        return self.root / "bin" / "hipcc"
+
+
+def rocm_at(root: Path) -> RocmInstallation | None:
+    """None for a runtime without its compiler and headers."""
+    header = root / "include" / "hip" / "hip_version.h"
+    if not header.is_file() or not os.access(root / "bin" / "hipcc", os.X_OK):
+        return None
+    numbers = re.findall(r"#define\s+HIP_VERSION_M(?:AJ|IN)OR\s+(\d+)", read_text(header))
+    return RocmInstallation(root, ".".join(numbers)) if len(numbers) == 2 else None
+
+
+def system_rocms() -> list[RocmInstallation]:
+    roots = dict.fromkeys(root.resolve() for root in _roots())
+    return [rocm for rocm in map(rocm_at, roots) if rocm]
+
+
+def best_for(order: BuildSpec, installed: list[RocmInstallation]) -> RocmInstallation | None:
+    """Libraries' sonames change with HIP's major version. Among the rest, the nearest to the stack's, older first."""
+    major, minor = map(int, order.stack.hip.split("."))
+
+    def distance(rocm: RocmInstallation) -> tuple[int, bool]:
+        own = int(rocm.hip.split(".")[1])
+        return abs(own - minor), own > minor
+
+    usable = (
+        rocm for rocm in installed if rocm.hip.startswith(f"{major}.") and version_matches(rocm.hip, order.recipe.hip)
+    )
+    return min(usable, key=distance, default=None)
+
+
+def rocm_variables(rocm: RocmInstallation, order: BuildSpec) -> dict[str, str]:
+    """Point hipcc, CMake and torch at this installation and these targets, whatever else the machine has."""
+    found = dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(rocm.root)) | {
+        "HIP_PLATFORM": "amd",  # where nvcc is installed too, hipcc may choose that
+        "HCC_AMDGPU_TARGET": ",".join(order.targets),
+        "PYTORCH_ROCM_ARCH": ";".join(order.targets),
+    }
+    compiler = _clang(rocm, os.environ | found)
+    if compiler:
+        found["HIPCXX"] = str(compiler)
+    if folder := _device_libraries(rocm, compiler):
+        # clang reads the first. hipcc reads the second, and passes it on in an option that outranks the first.
+        found |= dict.fromkeys(("HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH"), str(folder))
+    return found
+
+
+def _clang(rocm: RocmInstallation, env: dict[str, str]) -> Path | None:
+    """The compiler behind hipcc, which CMake wants in its place."""
+    told = process.run([rocm.hipcc, "--version"], env=env, timeout=120).stdout
+    folder, major = re.search(r"(?m)^InstalledDir: (.+)", told), re.search(r"clang version (\d+)", told)
+    paths = (Path(folder[1], f"clang++{suffix}") for suffix in (f"-{major[1]}", "")) if folder and major else ()
+    return next((path for path in paths if path.exists()), None)
+
+
+def try_compiling(rocm: RocmInstallation, order: BuildSpec, to_complete: str) -> None:
+    """Compile one kernel. That takes seconds, where the real build might fail after a download of gigabytes.
+
+    `to_complete` is the hint for an installation that lacks its device libraries.
+    """
+    with scratch_folder() as folder:
+        (folder / "trial.hip").write_text(_TRIAL)
+        command: list[str | Path] = [rocm.hipcc, "-fsyntax-only", "-c", "trial.hip"]
+        done = process.run(command, env=os.environ | rocm_variables(rocm, order), cwd=folder, timeout=600)
+    if done.returncode:
+        raise _trial_error(rocm, order, done.stderr, to_complete)
+
+
+def _trial_error(rocm: RocmInstallation, order: BuildSpec, output: str, to_complete: str) -> RocmenvError:
+    lines = [line for line in output.splitlines() if "error" in line] or output.splitlines()
+    summary = "\n  ".join([f"{rocm.hipcc} (HIP {rocm.hip}) cannot compile for {', '.join(order.targets)}:", *lines[:3]])
+    if re.search(r"'(cmath|cstdlib)' file not found|standard C\+\+ header", output):
+        hint = (
+            "clang takes the newest GCC's C++ headers. Install those: libstdc++-N-dev for the highest /usr/lib/gcc/*/N."
+        )
+    elif re.search(r"cannot find ROCm device library(?! for gfx)", output):
+        hint = f"{to_complete}\nIf the device libraries are elsewhere, set HIP_DEVICE_LIB_PATH to their folder."
+    else:
+        hint = "Install a ROCm that knows this GPU, or set up with --rocm a stack whose compiler comes in wheels."
+    return RocmenvError("toolchain-broken", summary, hint)
+
+
+def _roots() -> Iterator[Path]:
+    yield from (Path(os.environ[name]) for name in ("ROCM_PATH", "ROCM_HOME") if os.environ.get(name))
+    if hipcc := shutil.which("hipcc"):
+        yield Path(hipcc).resolve().parent.parent
+    for pattern in ("rocm", "rocm-*", "rocm/core-*"):
+        yield from sorted(SIDE_BY_SIDE.glob(pattern), reverse=True)
+
+
+def _device_libraries(rocm: RocmInstallation, compiler: Path | None) -> Path | None:
+    """The folder of the bitcode that clang links into every kernel. Under ROCM_PATH, clang looks in few places.
+
+    Bitcode suits one version of clang, so that which is in the compiler's own resource folder comes first.
+    """
+    told = process.run([compiler, "-print-resource-dir"], timeout=120).stdout.strip() if compiler else ""
+    places = [(Path(told), below) for below in ("lib*", ".") if told]
+    places += [(rocm.root, below) for below in (".", "lib*", "lib*/*")]
+    files = (file for place, below in places for file in sorted(place.glob(f"{below}/amdgcn/bitcode/ocml.bc")))
+    return next((file.parent for file in files), None)
+
+
+def find_toolchain(order: BuildSpec, python: Path | None, session: Session) -> RocmInstallation | None:
     """The system's ROCm to compile with. None where the build needs none, or the stack's index has it in wheels."""
-    from_system = order.compiles_hip and not _index_has_sdk(order, context)
+    from_system = order.compiles_hip and not _index_has_sdk(order, session)
     installed = system_rocms() if from_system else []
     rocm = best_for(order, installed) if installed else None
     names = (*order.recipe.system, *(["git"] if order.recipe.git and not order.own_source else []))
-    parts = {name: context.catalog.builds.parts[name] for name in names}
+    parts = {name: session.catalog.builds.parts[name] for name in names}
     missing = {name: part for name, part in parts.items() if not _present(part, rocm, python)}
     no_rocm = _rocm_wanted(order, installed) if from_system and not rocm else ""
-    advice = _Advice(order, context.catalog.builds, context.machine.distribution)
+    advice = _Advice(order, session.catalog.builds, session.machine.distribution)
     if missing or no_rocm:
         lacking = [*filter(None, [no_rocm]), *(_describe(name, part) for name, part in missing.items())]
         summary = f"Building {order.name} needs {'; '.join(lacking)}."
         raise RocmenvError("toolchain-missing", summary, "\n".join(advice.lines(missing, rocm, bool(no_rocm))))
     if rocm:
-        libraries = {_DEVICE_LIBRARIES: context.catalog.builds.parts[_DEVICE_LIBRARIES]}
+        libraries = {_DEVICE_LIBRARIES: session.catalog.builds.parts[_DEVICE_LIBRARIES]}
         try_compiling(rocm, order, "\n".join(advice.lines(libraries, rocm, no_rocm=False)))
     return rocm
 
 
-def _index_has_sdk(order: Order, context: Context) -> bool:
-    index = context.sources.mirrored(order.stack.index)
-    return order.stack_has_sdk and bool(context.index.files(index, context.catalog.builds.sdk.devel))
+def _index_has_sdk(order: BuildSpec, session: Session) -> bool:
+    index = session.config.mirrored(order.stack.index)
+    return order.stack_has_sdk and bool(session.index.files(index, session.catalog.builds.sdk.devel))
 
 
-def _rocm_wanted(order: Order, installed: list[Rocm]) -> str:
+def _rocm_wanted(order: BuildSpec, installed: list[RocmInstallation]) -> str:
     limit = f" and {order.recipe.hip}" if order.recipe.hip else ""
     found = ", ".join(f"HIP {rocm.hip} in {rocm.root}" for rocm in installed) or "none"
     return f"ROCm's compiler, with HIP {order.stack.hip.split('.')[0]}.x{limit} (found: {found})"
@@ -62,7 +171,7 @@ def _describe(name: str, part: Part) -> str:
     return f"{name} ({part.header})" if part.header else name
 
 
-def _present(part: Part, rocm: Rocm | None, python: Path | None) -> bool:
+def _present(part: Part, rocm: RocmInstallation | None, python: Path | None) -> bool:
     if part.program:
         return bool(shutil.which([*os.environ.get(part.variable, "").split(), part.program][0]))
     if part.in_rocm:
@@ -86,12 +195,12 @@ def _includes() -> Iterator[Path]:
 
 
 class _Advice:
-    def __init__(self, order: Order, builds: Builds, ids: tuple[str, ...]) -> None:
+    def __init__(self, order: BuildSpec, builds: Builds, ids: tuple[str, ...]) -> None:
         self._order, self._ids = order, ids
         known = (builds.distributions[id] for id in ids if id in builds.distributions)
-        self._distribution: Distribution | None = next(known, None)
+        self._distribution: LinuxDistribution | None = next(known, None)
 
-    def lines(self, missing: dict[str, Part], rocm: Rocm | None, no_rocm: bool) -> Iterator[str]:
+    def lines(self, missing: dict[str, Part], rocm: RocmInstallation | None, no_rocm: bool) -> Iterator[str]:
         # The distribution's packages complete its own ROCm, never one of AMD's under /opt.
         from_amd = bool(rocm and rocm.root != DISTRIBUTION_ROOT)
         ordinary = {name: part for name, part in missing.items() if not (part.in_rocm and from_amd)}

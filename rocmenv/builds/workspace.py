@@ -1,42 +1,51 @@
-"""A throwaway venv for one build. It holds the tools, and sees the real environment's torch behind them."""
+"""A throwaway venv for one build, and the commands that run in it. It sees the real environment's torch."""
 
-from __future__ import annotations
-
+import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+import psutil
 from msgspec import structs
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
-from rocmenv import process
-from rocmenv.builds.rocm import Rocm, rocm_at
+from rocmenv.base import process
+from rocmenv.base.credentials import without_credentials
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.files import cache_dir, replace_file
+from rocmenv.base.results import Reporter
+from rocmenv.base.text import convert, read_text, read_toml
+from rocmenv.builds.toolchain import RocmInstallation, rocm_at, rocm_variables
 from rocmenv.contents.distributions import read_distributions, site_packages
-from rocmenv.errors import RocmenvError, UsageError
-from rocmenv.install.isolation import bans
+from rocmenv.indexes.git import Mirrors, git_variables
+from rocmenv.indexes.wheel_cache import Downloads, StackFile
+from rocmenv.install.resolution import TargetPython, bans
 from rocmenv.install.stack import StackIndex
-from rocmenv.install.target import Target
-from rocmenv.install.uv import write_lines
-from rocmenv.install.wheel_store import Downloads, StackFile
-from rocmenv.names import canonical
-from rocmenv.plan.build_order import Order
-from rocmenv.plan.values import Candidate, Release
+from rocmenv.plan.builds import BuildSpec
+from rocmenv.plan.models import Candidate, Release
+from rocmenv.projects.metadata import BuildSystem
+from rocmenv.session import Session
+from rocmenv.uv.runner import write_lines
 
-if TYPE_CHECKING:
-    from rocmenv.workflows.context import Context
+_BYTES_PER_JOB = 3 << 30
+_SHOWN_LINES = 12
+_CAUSE = re.compile(r"\berror\b:|CMake Error|^\w*(Error|Exception)\b")
+_NOT_INHERITED = re.compile(r"PYTHON(PATH|HOME|SAFEPATH)$|PIP_|UV_|GIT_(DIR|WORK_TREE|INDEX_FILE)$")
 
 
 class Workspace:
-    def __init__(self, folder: Path, venv: Path, context: Context) -> None:
-        self.folder, self._context = folder, context
+    def __init__(self, folder: Path, venv: Path, session: Session) -> None:
+        self.folder, self._session = folder, session
         self._site = site_packages(venv)
         self.tools = folder / "tools"
         self.python = self.tools / "bin" / "python"
         self._asked: list[str] = []
-        rules = context.catalog.rules
+        rules = session.catalog.rules
         self._kept_out = {*rules.family_names, *rules.triton_names, *rules.cuda_runtime_names, *rules.replaced_names}
-        context.uv.run(["venv", "--python", venv / "bin" / "python", self.tools], doing="making a build environment")
+        session.uv.run(["venv", "--python", venv / "bin" / "python", self.tools], doing="making a build environment")
 
     def show_environment(self) -> None:
         line = f"import site; site.addsitedir({os.fspath(self._site)!a})\n"
@@ -52,18 +61,18 @@ class Workspace:
         common: list[str | Path] = ["--python", self.python, "--build-constraints", banned]
         # Resolved apart, so that a CUDA package which only a pattern knows is caught before it is installed.
         chosen = write_lines(self.folder / "chosen.txt", list(filter(self._allowed, self._resolve(common))))
-        self._context.uv.run(["pip", "install", *common, "--no-deps", "-r", chosen], doing="installing build tools")
+        self._session.uv.run(["pip", "install", *common, "--no-deps", "-r", chosen], doing="installing build tools")
 
-    def install_sdk(self, order: Order) -> Rocm:
+    def install_sdk(self, order: BuildSpec) -> RocmInstallation:
         """Here and not in the environment: it is gigabytes, and rewrites its own files when first used."""
-        sdk = self._context.catalog.builds.sdk
+        sdk = self._session.catalog.builds.sdk
         installed = {found.name: found.version for found in read_distributions(self._site)}
         wanted = f"{sdk.package}[{','.join(sdk.build_extras)}]=={installed.get(sdk.package, f'{order.stack.rocm}.*')}"
-        self._context.progress.step(f"Fetching the ROCm {order.stack.rocm} compiler")
+        self._session.reporter.step(f"Fetching the ROCm {order.stack.rocm} compiler")
         files = self._download(wanted, order)
         wheels = write_lines(self.folder / "sdk.txt", [f"{file.name} @ {file.wheel.as_uri()}" for file in files])
         install: list[str | Path] = ["pip", "install", "--python", self.python, "--no-deps", "-r", wheels]
-        self._context.uv.run(install, doing="installing the ROCm SDK")
+        self._session.uv.run(install, doing="installing the ROCm SDK")
         self.install(need for file in files for need in file.requires)
         done = process.run([self.python, "-I", *sdk.root_command])
         if done.returncode or not (rocm := rocm_at(Path(done.stdout.strip().rpartition("\n")[2]))):
@@ -72,13 +81,13 @@ class Workspace:
             raise RocmenvError("toolchain-broken", f"{wanted} did not unpack: {cause}", hint)
         return rocm
 
-    def _download(self, wanted: str, order: Order) -> tuple[StackFile, ...]:
+    def _download(self, wanted: str, order: BuildSpec) -> tuple[StackFile, ...]:
         """Into the store that setup uses, which already has all but the compiler's own wheel."""
-        context, alone = self._context, structs.replace(order.stack, torch="", companions={})
+        session, alone = self._session, structs.replace(order.stack, torch="", companions={})
         candidate = Candidate(release=Release(name=""), stack=alone, python=order.python, kernel_targets=order.targets)
-        target = Target(context.uv, candidate, self.python)
-        files, _ = StackIndex(context.index, context.catalog.rules, target).files([wanted])
-        downloads = Downloads(context.index, context.progress)
+        target = TargetPython(session.uv, candidate, self.python)
+        files, _ = StackIndex(session.index, session.catalog.rules, target).files([wanted])
+        downloads = Downloads(session.index, session.reporter)
         try:
             return downloads.finish(files)
         finally:
@@ -100,7 +109,7 @@ class Workspace:
             resolved,
             asked,
         ]
-        self._context.uv.run(args, doing="resolving build tools")
+        self._session.uv.run(args, doing="resolving build tools")
         return [line for line in resolved.read_text(encoding="utf-8").splitlines() if line and line[0] != "#"]
 
     def _allowed(self, text: str) -> bool:
@@ -109,6 +118,85 @@ class Workspace:
         except InvalidRequirement:
             hint = "Correct build-system.requires in its pyproject.toml."
             raise UsageError("invalid-source", f"The build requirement {text!r} is not valid.", hint) from None
-        rules, name = self._context.catalog.rules, canonical(requirement.name)
+        rules, name = self._session.catalog.rules, canonicalize_name(requirement.name)
         is_cuda = rules.is_cuda_runtime(name) or rules.is_cuda_url(requirement.url or "")
         return not (is_cuda or name in self._kept_out or rules.is_family(name))
+
+
+def read_build_system(root: Path) -> BuildSystem:
+    path = root / "pyproject.toml"
+    if not path.is_file():
+        return BuildSystem()
+    # `root` is a copy, and build backends refuse a byte order mark.
+    replace_file(path, read_text(path).encode())
+    return convert(read_toml(path).get("build-system", {}), BuildSystem, Path(path.name), "build-system")
+
+
+def build_environ(
+    order: BuildSpec, workspace: Workspace, rocm: RocmInstallation | None, mirrors: Mirrors
+) -> dict[str, str]:
+    jobs = os.environ.get("MAX_JOBS") or str(_jobs())
+    env = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
+    env |= {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
+    # Some setup.py files run pip themselves, which would fetch CUDA torch.
+    env |= {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+    env |= {"VIRTUAL_ENV": str(workspace.tools), "TMPDIR": str(workspace.folder)}
+    env |= git_variables(mirrors)  # some builds fetch their own dependencies
+    if rocm:
+        env |= rocm_variables(rocm, order)
+        _prepend(env, "PATH", rocm.root / "bin")
+        _prepend(env, "CMAKE_PREFIX_PATH", rocm.root)
+    _prepend(env, "PATH", workspace.tools / "bin")
+    own = {name: order.filled(value) for name, value in order.recipe.env.items()}
+    if "CMAKE_ARGS" in own:
+        own["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} {own['CMAKE_ARGS']}".strip()
+    return env | own
+
+
+def _prepend(env: dict[str, str], name: str, folder: Path) -> None:
+    env[name] = os.pathsep.join(filter(None, [str(folder), env.get(name)]))
+
+
+def _jobs() -> int:
+    """A compiler for each core runs most desktops out of memory."""
+    return max(1, min(len(os.sched_getaffinity(0)), psutil.virtual_memory().available // _BYTES_PER_JOB))
+
+
+class Steps:
+    def __init__(self, name: str, root: Path, workspace: Workspace, env: dict[str, str], reporter: Reporter) -> None:
+        self._name, self._root, self._workspace, self._env, self._reporter = name, root, workspace, env, reporter
+        self._log: list[str] = []
+
+    def run(self, command: Sequence[str | Path]) -> None:
+        done = process.run(command, env=self._env, cwd=self._root, on_line=self._show)
+        self._log += [f"$ {' '.join(map(str, command))}\n", done.stdout]
+        if done.returncode:
+            raise self._error(without_credentials(done.stdout), done.returncode)
+
+    def call_backend(self, system: BuildSystem, hook: str, *arguments: str) -> Any:
+        exchange = self._workspace.folder / "hook.json"
+        request = {"backend": system.build_backend, "backend_path": system.backend_path}
+        exchange.write_text(json.dumps(request | {"hook": hook, "arguments": arguments}), encoding="utf-8")
+        self.run([self._workspace.python, Path(__file__).with_name("hook.py"), exchange])
+        return json.loads(exchange.read_text(encoding="utf-8"))
+
+    def _show(self, line: str) -> None:
+        self._reporter.detail(without_credentials(line))
+
+    def _error(self, output: str, returncode: int) -> RocmenvError:
+        if "No space left on device" in output:
+            hint = "Free some space, or set ROCMENV_HOME to a folder on a larger disk."
+            return RocmenvError("no-disk-space", f"The disk filled up while building {self._name}.", hint)
+        log = cache_dir() / "builds" / "logs" / (re.sub(r"[^\w.-]", "_", Path(self._name).name)[:100] + ".log")
+        replace_file(log, without_credentials("".join(self._log)))
+        hint = f"The whole log is in {log}."
+        if returncode == -9 or re.search(r"\bKilled\b", output):
+            hint = f"The compiler was killed, most likely for want of memory: try MAX_JOBS=1. {hint}"
+        return RocmenvError("build-failed", f"{self._name} did not build:\n{_cause(output)}", hint)
+
+
+def _cause(output: str) -> str:
+    """From the first error on: the last lines are only the build tools' tracebacks."""
+    lines = [line for line in output.splitlines() if line.strip()]
+    start = next((number for number, line in enumerate(lines) if _CAUSE.search(line)), len(lines) - _SHOWN_LINES)
+    return "\n".join(f"  {line[:300]}" for line in lines[max(start, 0) :][:_SHOWN_LINES])

@@ -1,4 +1,4 @@
-"""How packages are compiled: the recipes, what they need from the system, and how each distribution installs that."""
+"""Packages with GPU code: the recipes that compile them, and the libraries in bitsandbytes' wheels."""
 
 import re
 from pathlib import Path
@@ -6,15 +6,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from rocmenv.catalog.load import load_entries
-from rocmenv.catalog.validate import CatalogFile, GfxGlob, Sourced, check_specifiers
-from rocmenv.errors import UsageError
+from rocmenv.base.errors import UsageError
+from rocmenv.catalog.load import CatalogFile, Gfx, GfxGlob, Sourced, check_specifiers, load_entries
 
 Backend = Literal["hip", "vulkan", "triton"]
 VERSION = r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?"
 _Version = Annotated[str, Meta(pattern=rf"^({VERSION})?\Z")]
 _Requirement = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]*(\[[\w, .-]+\])?( *[<>=!~;@].*)?\Z")]
 _Inside = Annotated[str, Meta(pattern=r"^(?!/|(.*/)?\.\.(/|\Z))")]  # a relative glob that cannot leave its folder
+
+Hip = Annotated[str, Meta(pattern=r"^\d{1,2}\.\d{1,2}$")]
 
 
 class Edit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -31,7 +32,7 @@ class Edit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError(f"`old` and `new` are not a regular expression and its replacement: {error}") from None
 
 
-class Case(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class BuildCase(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Changes a recipe where all of its `when_` keys hold. Lists and tables are added to the recipe's."""
 
     when_library: str = "*"  # a glob for the file that the loader wants
@@ -79,7 +80,7 @@ class BuildRecipe(Sourced, frozen=True, kw_only=True):
     requires: tuple[_Requirement, ...] = ()  # at run time
     without: tuple[str, ...] = ()  # CUDA-only requirements to take out of the wheel's metadata
     run_env: dict[str, str] = field(default_factory=dict)
-    cases: tuple[Case, ...] = ()
+    cases: tuple[BuildCase, ...] = ()
 
     def __post_init__(self) -> None:
         check_specifiers(self, "torch", "hip")
@@ -100,7 +101,7 @@ class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     otherwise: str = ""  # for where that package is too old
 
 
-class Distribution(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class LinuxDistribution(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     install: str
     rocm: str = ""  # installs ROCm ${rocm} (6.4), also spelled ${rocm_full} (6.4.0)
 
@@ -119,7 +120,7 @@ class Sdk(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Builds(Struct, frozen=True):
     recipes: dict[str, BuildRecipe]
     parts: dict[str, Part]
-    distributions: dict[str, Distribution]
+    distributions: dict[str, LinuxDistribution]
     sdk: Sdk
 
     def recipe(self, name: str) -> BuildRecipe:
@@ -135,7 +136,7 @@ def load_builds(folders: tuple[Path, ...]) -> Builds:
     builds = Builds(
         load_entries(folders, file.name, "build", BuildRecipe),
         load_entries(folders, file.name, "part", Part),
-        load_entries(folders, file.name, "distribution", Distribution),
+        load_entries(folders, file.name, "distribution", LinuxDistribution),
         load_entries(folders, file.name, "sdk", Sdk)["rocm"],
     )
     for name, recipe in builds.recipes.items():
@@ -143,3 +144,64 @@ def load_builds(folders: tuple[Path, ...]) -> Builds:
             for part in parts or ():
                 file.check_reference("build", name, key, part, builds.parts)
     return builds
+
+
+class LoaderRule(Sourced, frozen=True, kw_only=True):
+    versions: str
+    library: str  # {major}, {minor} and {sum}, which is major * 10 + minor, stand for torch's HIP
+    before_hipblaslt: str = ""  # the name instead, below HIP `hipblaslt_from`
+    hipblaslt_from: Hip | None = None
+    falls_back: bool = False  # to the nearest library of the same major version, lower ones first
+
+    def __post_init__(self) -> None:
+        check_specifiers(self, "versions")
+
+
+class BitsandbytesWheel(Sourced, frozen=True, kw_only=True):
+    libraries: dict[Hip, tuple[Gfx, ...]]
+    torch: str = ""
+    python: str = ""
+    flaw: str | None = None  # for all its libraries and GPUs, in place of the [flaw] tables; empty for none
+
+    def __post_init__(self) -> None:
+        check_specifiers(self, "torch", "python")
+
+
+class Flaw(Sourced, frozen=True, kw_only=True):
+    """Holds where every condition that it states does."""
+
+    summary: str  # a clause that begins with "it"
+    versions: str
+    built_with: str = ""  # a range of the HIP whose compiler made the library
+    gpus: tuple[GfxGlob, ...] = ()
+    patched: bool = False  # the recipe in builds.toml mends it, so rocmenv's own builds are free of it
+
+    def __post_init__(self) -> None:
+        check_specifiers(self, "versions", "built_with")
+
+
+class BuildRoute(Sourced, frozen=True, kw_only=True):
+    recipe: str  # an entry of builds.toml
+    releases: bool = False  # it builds any release's tag, and not only the recipe's own version
+
+
+class Bitsandbytes(Struct, frozen=True):
+    loaders: dict[str, LoaderRule]
+    wheels: dict[str, BitsandbytesWheel]  # by version
+    routes: dict[str, BuildRoute]  # in the order in which `auto` tries them
+    flaws: dict[str, Flaw]
+
+
+def load_bitsandbytes(folders: tuple[Path, ...]) -> Bitsandbytes:
+    file = CatalogFile(folders, "bitsandbytes.toml")
+    file.check_tables("loader", "wheel", "route", "flaw")
+    data = Bitsandbytes(
+        load_entries(folders, file.name, "loader", LoaderRule),
+        load_entries(folders, file.name, "wheel", BitsandbytesWheel),
+        load_entries(folders, file.name, "route", BuildRoute),
+        load_entries(folders, file.name, "flaw", Flaw),
+    )
+    file.check_version_names("wheel", data.wheels)
+    for name in data.routes:
+        file.check_reference("route", name, "", name, ("source", "rocm_enabled"))
+    return data

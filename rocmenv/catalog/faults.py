@@ -1,19 +1,23 @@
-"""The kinds of failure: what each means, how it is fixed, and what follows from it."""
+"""The kinds of failure, their fixes, and the phrases in a log that point to them."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from rocmenv.catalog.load import load_entries
-from rocmenv.results import Severity
+from rocmenv.base.results import Severity
+from rocmenv.catalog.load import CatalogFile, load_entries
 
 # In the order that they are reported: nothing later can work until everything earlier does.
 Layer = Literal["driver", "access", "selection", "host", "torch", "packages", "runtime", "look-alike"]
 HOST_LAYERS = ("driver", "access", "selection", "host")
 
+# It starts with a word or a choice, and its braces pair up.
+Phrase = Annotated[str, Meta(pattern=r"^(?![* ])([^{}]|\{[^{}]*\})+$")]
 
-class Case(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+
+class FaultCase(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A variant of a kind. What it leaves out comes from the kind."""
 
     severity: Severity | None = None
@@ -32,7 +36,7 @@ class Fault(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fix: str
     fix_on: dict[str, str] = {}  # an os-release ID -> the fix there
     defaults: dict[str, str] = {}
-    cases: dict[str, Case] = {}
+    cases: dict[str, FaultCase] = {}
     causes: tuple[str, ...] = ()  # kinds that merely follow from this one, and are held back while it is an error
     confirm: str  # how to tell it from other causes of the same message
     log_only: bool = False  # doctor cannot see it
@@ -48,3 +52,25 @@ class Fault(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def load_faults(folders: tuple[Path, ...]) -> dict[str, Fault]:
     host = load_entries(folders, "faults-host.toml", "fault", Fault)
     return host | load_entries(folders, "faults.toml", "fault", Fault)
+
+
+class LogPattern(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The head of faults-logs.toml describes each key."""
+
+    says: tuple[Phrase, ...]
+    unless: tuple[Phrase, ...] = ()
+    with_signs: tuple[str, ...] = ()
+    without_signs: tuple[str, ...] = ()
+    points_to: dict[str, Annotated[float, Meta(gt=0, le=100)]] = {}
+    favours: dict[str, Annotated[float, Meta(ge=0)]] = {}
+    only: bool = False
+
+
+def load_log_patterns(folders: tuple[Path, ...], faults: Collection[str]) -> dict[str, LogPattern]:
+    file = CatalogFile(folders, "faults-logs.toml")
+    signs = load_entries(folders, file.name, "sign", LogPattern)
+    for name, sign in signs.items():
+        for key, known in (("points_to", faults), ("favours", faults), ("with_signs", signs), ("without_signs", signs)):
+            for value in getattr(sign, key):
+                file.check_reference("sign", name, key, value, known)
+    return signs

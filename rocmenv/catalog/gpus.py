@@ -1,17 +1,19 @@
-"""GPU targets: which chips each covers, what it can do, and whose kernels it can borrow."""
+"""GPU targets, and the combinations of GPU, stack and system that install and then do not work."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from rocmenv.catalog.load import load_entries
-from rocmenv.catalog.validate import CatalogFile, Gfx, Number, Sourced
+from msgspec import Struct
+
+from rocmenv.base.requirements import glob_matches, version_matches
+from rocmenv.catalog.load import CatalogFile, Gfx, GfxGlob, Number, Sourced, check_specifiers, load_entries
 
 GFX = re.compile(r"gfx(?:[6-9]|[1-9][0-9])[0-9a-f]{2}\b")
 
 
-class Target(Sourced, frozen=True, kw_only=True):
+class GpuTarget(Sourced, frozen=True, kw_only=True):
     family: str = ""  # "RDNA 3"
     products: tuple[str, ...] = ()
     integrated: bool = False
@@ -28,8 +30,8 @@ class Target(Sourced, frozen=True, kw_only=True):
     bad_mes_firmware: tuple[int, ...] = ()
 
 
-def load_targets(folders: tuple[Path, ...]) -> dict[str, Target]:
-    targets = load_entries(folders, "gpus.toml", "gpu", Target)
+def load_targets(folders: tuple[Path, ...]) -> dict[str, GpuTarget]:
+    targets = load_entries(folders, "gpus.toml", "gpu", GpuTarget)
     file = CatalogFile(folders, "gpus.toml")
     CatalogFile(folders[1:], file.name).check_tables("gpu")
     for gfx, target in targets.items():
@@ -40,7 +42,7 @@ def load_targets(folders: tuple[Path, ...]) -> dict[str, Target]:
     return targets
 
 
-def targets_by_pci_id(targets: Mapping[str, Target]) -> dict[int, str]:
+def targets_by_pci_id(targets: Mapping[str, GpuTarget]) -> dict[int, str]:
     return {id: gfx for gfx, target in targets.items() for id in target.pci_ids + target.accelerator_apu_ids}
 
 
@@ -57,3 +59,63 @@ def override_target(value: str) -> str:
     """The target that a value of HSA_OVERRIDE_GFX_VERSION asks for; empty if the runtime would reject the value."""
     match = re.fullmatch(r"\s*(\d{1,3})\.(\d{1,3})\.(\d{1,3})", value, re.ASCII)
     return gfx_name(*map(int, match.groups())) if match else ""
+
+
+class KnownBad(Sourced, frozen=True, kw_only=True):
+    """Holds where every condition that it states does."""
+
+    summary: str
+    instead: str = ""
+    effect: Literal["exclude", "avoid", "warn", "ignore"] = "exclude"  # "avoid": only where no other stack serves
+
+    gpus: tuple[GfxGlob, ...] = ()  # some selected GPU is among these
+    beside: tuple[GfxGlob, ...] = ()  # the same for a GPU that is in the machine but not selected
+    rocm: str = ""
+    torch: str = ""
+    glibc: str = ""
+    overridden: bool | None = None
+    multi_gpu: bool | None = None
+    wsl: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_specifiers(self, "rocm", "torch", "glibc")
+        flags = (self.overridden, self.multi_gpu, self.wsl)
+        if not any((self.gpus, self.beside, self.rocm, self.torch, self.glibc)) and set(flags) == {None}:
+            raise ValueError("It needs a condition, such as `gpus` or `rocm`, or it would hold for every stack")
+
+
+class Combination(Struct, frozen=True, kw_only=True):
+    """What is not known is left empty, and then no condition on it holds."""
+
+    targets: tuple[str, ...]  # the GPUs' own, whatever the override; empty for the CPU
+    torch: str = ""  # without the local version
+    rocm: str = ""  # as in the local version: "10.1.0", not HIP's 7.16
+    overridden: bool = False
+    gpu_count: int = 1
+    other_targets: tuple[str, ...] = ()
+    glibc: str = ""
+    wsl: bool = False
+
+
+def matching(entries: dict[str, KnownBad], now: Combination) -> dict[str, KnownBad]:
+    return {id: entry for id, entry in entries.items() if now.targets and _holds(entry, now)}
+
+
+def _holds(entry: KnownBad, now: Combination) -> bool:
+    return (
+        (not entry.gpus or any(glob_matches(target, entry.gpus) for target in now.targets))
+        and (not entry.beside or any(glob_matches(target, entry.beside) for target in now.other_targets))
+        and entry.overridden in (None, now.overridden)
+        and entry.multi_gpu in (None, now.gpu_count > 1)
+        and entry.wsl in (None, now.wsl)
+        and version_matches(now.rocm, entry.rocm)
+        and version_matches(now.torch, entry.torch)
+        and version_matches(now.glibc, entry.glibc)
+    )
+
+
+def load_known_bad(folders: tuple[Path, ...]) -> dict[str, KnownBad]:
+    file = CatalogFile(folders, "known_bad.toml")
+    file.check_tables("bad")
+    entries = load_entries(folders, file.name, "bad", KnownBad)
+    return {id: entry for id, entry in entries.items() if entry.effect != "ignore"}

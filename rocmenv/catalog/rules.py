@@ -1,16 +1,20 @@
-"""Which names belong to the ROCm stack, which are CUDA, and what becomes of each CUDA package."""
+"""Which names belong to the ROCm stack, which are CUDA, and what becomes of each in a project's files."""
 
 import fnmatch
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from msgspec import Struct, field
+from packaging.utils import canonicalize_name
 
-from rocmenv.catalog.load import load_entries
-from rocmenv.catalog.validate import (
+from rocmenv.base.text import convert, read_toml
+from rocmenv.catalog.builds import load_builds
+from rocmenv.catalog.load import (
+    SHIPPED,
     CatalogFile,
     GfxGlob,
     Name,
@@ -19,8 +23,8 @@ from rocmenv.catalog.validate import (
     Variable,
     check_requirements,
     check_specifiers,
+    load_entries,
 )
-from rocmenv.names import canonical
 
 Action = Literal["keep", "swap", "drop", "build"]
 GROUPS = ("family", "triton", "cuda_runtime", "cuda_library", "harmless_cuda_binary", "cuda_url")
@@ -39,7 +43,7 @@ class NameGroup(Sourced, frozen=True, kw_only=True):
         return (*self.names, *(stem + suffix for stem in self.stems for suffix in self.suffixes))
 
 
-class Outcome(Sourced, frozen=True, kw_only=True):
+class RuleAction(Sourced, frozen=True, kw_only=True):
     action: Action
     reason: str
     loses: str = ""
@@ -59,7 +63,7 @@ class Outcome(Sourced, frozen=True, kw_only=True):
                 raise ValueError(f'`{key}` is needed with action = "{action}"')
 
 
-class Case(Outcome, frozen=True, kw_only=True):
+class RuleCase(RuleAction, frozen=True, kw_only=True):
     """Takes the place of its rule where every `when_` key holds. The first such case wins."""
 
     when_asked: bool = False  # named by the user, and not only by another package
@@ -73,10 +77,10 @@ class Case(Outcome, frozen=True, kw_only=True):
         check_specifiers(self, "when_torch", "when_hip")
 
 
-class PackageRule(Outcome, frozen=True, kw_only=True):
+class PackageRule(RuleAction, frozen=True, kw_only=True):
     also: tuple[Name, ...] = ()  # other names that get the same treatment
     unbuilt: str = ""  # in place of `instead`, where a build was wanted and the stack or the GPU rules it out
-    cases: tuple[Case, ...] = ()
+    cases: tuple[RuleCase, ...] = ()
 
 
 class ExtraRule(Sourced, frozen=True, kw_only=True):
@@ -106,9 +110,9 @@ class Rules:
     ) -> None:
         self.groups = groups
         self.entries = packages  # as written, one for each rule
-        self.extras = {canonical(name): rule for name, rule in extras.items()}
-        aliases = {canonical(alias): rule for rule in packages.values() for alias in rule.also}
-        self.packages = aliases | {canonical(name): rule for name, rule in packages.items()}
+        self.extras = {canonicalize_name(name): rule for name, rule in extras.items()}
+        aliases = {canonicalize_name(alias): rule for rule in packages.values() for alias in rule.also}
+        self.packages = aliases | {canonicalize_name(name): rule for name, rule in packages.items()}
         self.triton_names = groups["triton"].exact
         self.family_names = groups["family"].exact
         self.harmless_cuda_binaries = frozenset(groups["harmless_cuda_binary"].exact)
@@ -116,11 +120,11 @@ class Rules:
 
     def is_family(self, name: str) -> bool:
         """Only the stack's index may serve it. Triton is not counted: where it comes from depends on the stack."""
-        return canonical(name) in self._group("family")
+        return canonicalize_name(name) in self._group("family")
 
     def is_cuda_runtime(self, name: str) -> bool:
         """A package's own rule has the last word, so a user's rule can let one through."""
-        return canonical(name) in self._group("cuda_runtime") and canonical(name) not in self.packages
+        return canonicalize_name(name) in self._group("cuda_runtime") and canonicalize_name(name) not in self.packages
 
     def is_cuda_library(self, soname: str) -> bool:
         return soname in self._group("cuda_library")
@@ -159,10 +163,64 @@ def load_rules(folders: tuple[Path, ...]) -> Rules:
 
 
 def _check_recipes(file: CatalogFile, packages: dict[str, PackageRule]) -> None:
-    from rocmenv.catalog.builds import load_builds
-
     recipes = load_builds(file.folders).recipes
     for name, rule in packages.items():
         for key, outcome in (("recipe", rule), *(("cases", case) for case in rule.cases)):
             if outcome.recipe:
                 file.check_reference("package", name, key, outcome.recipe, recipes)
+
+
+class Leftover(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    names: tuple[str, ...]
+    only_pinned: bool = False
+    instead: str = ""
+    reason: str
+    source: str
+
+
+class _Patterns(Struct, frozen=True, forbid_unknown_fields=True):
+    globs: tuple[str, ...]
+    source: str
+
+
+class _Facts(Struct, frozen=True, forbid_unknown_fields=True):
+    leftover: dict[str, Leftover]
+    repository: dict[str, str]
+    build_import: dict[str, str]
+    stack_index: _Patterns
+    build_folder: _Patterns
+
+
+@cache
+def _facts() -> _Facts:
+    path = SHIPPED / "projects.toml"
+    return convert(read_toml(path), _Facts, path)
+
+
+@cache
+def _compiled(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)))
+
+
+def leftover(name: str, pinned: bool) -> Leftover | None:
+    groups = (group for group in _facts().leftover.values() if pinned or not group.only_pinned)
+    return next((group for group in groups if _compiled(group.names).match(name)), None)
+
+
+def repository_package(url: str) -> str:
+    """The likely name of the package at the top of a git repository."""
+    path = urlsplit(url).path.partition("@")[0].strip("/").removesuffix(".git").lower()
+    return _facts().repository.get(path) or path.rpartition("/")[2].replace("_", "-")
+
+
+def requirement_for_import(module: str) -> str:
+    """What supplies a module that build scripts import without declaring it. Never guessed: empty if unknown."""
+    return _facts().build_import.get(module, "")
+
+
+def is_stack_index(url: str) -> bool:
+    return bool(_compiled(_facts().stack_index.globs).match(url.lower().rstrip("/") + "/"))
+
+
+def is_build_folder(path: str) -> bool:
+    return bool(_compiled(_facts().build_folder.globs).match(path + "/"))

@@ -1,13 +1,19 @@
-"""ROCm builds of torch, each with the packages that must come with it."""
+"""ROCm builds of torch, each with the packages that must come with it, joined from the tables of stacks.toml."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from rocmenv.catalog.load import CatalogFile, Gfx, Number, Sourced, Url, load_entries
 
 # bundled: ROCm is inside torch's wheel. all-devices: torch needs the SDK's wheels for every GPU.
 # per-gpu: `torch[device-gfxNNNN]` brings one GPU's kernels.
 Layout = Literal["bundled", "all-devices", "per-gpu", "cpu"]
+
+Python = Annotated[str, Meta(pattern=r"^3\.\d{1,2}t?$")]
+Pin = Annotated[str, Meta(pattern=r"^(\d{1,4}(\.\d{1,4}){1,3}((a|b|rc)\d+)?)?$")]
+CPU = "cpu"
 
 
 class Stack(Struct, frozen=True, kw_only=True):
@@ -40,6 +46,128 @@ class Stack(Struct, frozen=True, kw_only=True):
 
 def load_stacks(folders: tuple[Path, ...]) -> tuple[Stack, ...]:
     # Every receipt holds a Stack, so this module is imported by commands that never read the tables.
-    from rocmenv.catalog.stack_tables import StackTables
-
     return StackTables(folders).stacks()
+
+
+class Channel(Sourced, frozen=True, kw_only=True):
+    index: Url  # "{local}" stands for the wheels' local version
+    nightly_index: Url | None = None
+    triton: str | None = None  # these three replace what the torch release says
+    glibc: Number | None = None
+    targets: str | None = None
+    pythons: tuple[Python, ...] | None = None  # of the release's, it builds only these
+
+
+class TargetSet(Sourced, frozen=True, kw_only=True):
+    targets: tuple[Gfx, ...]
+
+
+class RocmRelease(Sourced, frozen=True, kw_only=True):
+    channel: str
+    layout: Layout
+    math_targets: str
+    hip: Number | None = None  # by default, the first two numbers of its name
+    download_mb: int
+    installed_mb: int
+    documented: bool = True
+
+
+class TorchRelease(Sourced, frozen=True, kw_only=True):
+    rocm: tuple[str, ...]
+    pythons: Annotated[tuple[Python, ...], Meta(min_length=1)]
+    glibc: Number = "2.28"
+    targets: str
+    torchvision: Pin
+    torchaudio: Pin
+    triton: str = ""
+    triton_version: Pin = ""
+    documented: bool = True
+
+
+class StackOverride(Sourced, frozen=True, kw_only=True):
+    """Where one stack differs from what its torch and its ROCm say."""
+
+    torchvision: Pin | None = None
+    torchaudio: Pin | None = None
+    targets: str | None = None
+    index: Url | None = None
+    enabled: bool = True
+
+
+class Preference(Struct, frozen=True, forbid_unknown_fields=True):
+    order: tuple[Python, ...]
+
+
+class StackTables:
+    def __init__(self, folders: tuple[Path, ...]) -> None:
+        self._file = file = CatalogFile(folders, "stacks.toml")
+        file.check_tables("channel", "target_set", "rocm", "torch", "stack", "prefer")
+        self._channels = load_entries(folders, file.name, "channel", Channel)
+        self._sets = load_entries(folders, file.name, "target_set", TargetSet)
+        self._rocms = load_entries(folders, file.name, "rocm", RocmRelease)
+        self._torches = load_entries(folders, file.name, "torch", TorchRelease)
+        self._departures = load_entries(folders, file.name, "stack", StackOverride)
+        self._preferences = load_entries(folders, file.name, "prefer", Preference)
+        self._check_names()
+        self._check_references()
+
+    def stacks(self) -> tuple[Stack, ...]:
+        pairs = {f"{torch}+{_local(rocm)}": (torch, rocm) for torch, e in self._torches.items() for rocm in e.rocm}
+        for name in sorted(self._departures.keys() - pairs.keys()):
+            hint = "Add its ROCm version to the `rocm` list of its [torch] table."
+            raise self._file.mistake("stack", name, "", "There is no such stack", hint)
+        departures = {name: self._departures.get(name, StackOverride()) for name in pairs}
+        return tuple(self._join(*pairs[name], own) for name, own in departures.items() if own.enabled)
+
+    def _check_names(self) -> None:
+        self._file.check_version_names("torch", self._torches)
+        self._file.check_version_names("rocm", self._rocms.keys() - {CPU})
+        for name in self._preferences:
+            self._file.check_reference("prefer", name, "", name, ("python",))
+
+    def _check_references(self) -> None:
+        check = self._file.check_reference
+        for name, rocm in self._rocms.items():
+            check("rocm", name, "channel", rocm.channel, self._channels)
+            check("rocm", name, "math_targets", rocm.math_targets, self._sets)
+        for name, torch in self._torches.items():
+            for version in torch.rocm:
+                check("torch", name, "rocm", version, self._rocms)
+        for table, entries in (("channel", self._channels), ("torch", self._torches), ("stack", self._departures)):
+            for name in entries:
+                if (targets := entries[name].targets) is not None:
+                    check(table, name, "targets", targets, self._sets)
+
+    def _join(self, torch_version: str, rocm_version: str, own: StackOverride) -> Stack:
+        torch, rocm = self._torches[torch_version], self._rocms[rocm_version]
+        channel, local = self._channels[rocm.channel], _local(rocm_version)
+        triton = torch.triton if channel.triton is None else channel.triton
+        pythons = [python for python in torch.pythons if python in (channel.pythons or torch.pythons)]
+        return Stack(
+            torch=torch_version,
+            rocm=rocm_version,
+            local=local,
+            hip="" if rocm_version == CPU else rocm.hip or ".".join(rocm_version.split(".")[:2]),
+            index=(own.index or channel.index).replace("{local}", local),
+            nightly_index=(channel.nightly_index or "").replace("{local}", local),
+            layout=rocm.layout,
+            pythons=tuple(python for python in pythons if not python.endswith("t")),
+            free_threaded=tuple(python for python in pythons if python.endswith("t")),
+            python_preference=self._preferences["python"].order,
+            glibc=channel.glibc or torch.glibc,
+            targets=self._sets[own.targets or channel.targets or torch.targets].targets,
+            math_targets=self._sets[rocm.math_targets].targets,
+            companions={
+                "torchvision": own.torchvision or torch.torchvision,
+                "torchaudio": own.torchaudio or torch.torchaudio,
+            },
+            triton=triton,
+            triton_version=torch.triton_version if triton else "",
+            download_mb=rocm.download_mb,
+            installed_mb=rocm.installed_mb,
+            documented=torch.documented and rocm.documented,
+        )
+
+
+def _local(rocm: str) -> str:
+    return CPU if rocm == CPU else f"rocm{rocm}"

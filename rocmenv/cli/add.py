@@ -5,13 +5,13 @@ import os
 import shlex
 from pathlib import Path
 
-from rocmenv.cli.options import add_source_options, add_yes_option, context_from
-from rocmenv.cli.outcome import add_conduct_options, conduct_from, show_outcome
+from rocmenv.base.errors import UsageError
+from rocmenv.cli.options import add_source_options, add_yes_option, session_from
+from rocmenv.cli.render import add_conduct_options, conduct_from, show_outcome
 from rocmenv.environment.locate import locate
-from rocmenv.errors import UsageError
+from rocmenv.installables.request import is_file_name
 from rocmenv.projects.entries import ARCHIVES
-from rocmenv.workflows.add import add
-from rocmenv.workflows.request import is_file_name
+from rocmenv.workflows.create import add
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,5 +35,5 @@ def execute(args: argparse.Namespace) -> int:
             raise UsageError("usage", f"{package} is a file, and not a package.", hint)
     files = [Path(os.path.expanduser(file)).absolute() for file in args.requirement]
     lines = [*args.packages, *(f"-e {folder}" for folder in args.editable)]
-    outcome = add(locate(args.env), lines, files, conduct_from(args, is_setup=False), context_from(args))
+    outcome = add(locate(args.env), lines, files, conduct_from(args, is_setup=False), session_from(args))
     return show_outcome(outcome, as_json=args.json, is_setup=False)

@@ -1,20 +1,16 @@
 """`rocmenv build`"""
 
-from __future__ import annotations
-
 import argparse
 import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from rocmenv.cli.options import add_source_options, context_from
-from rocmenv.cli.output import add_json_option, show, table
+from rocmenv.cli.console import add_json_option, show, table
+from rocmenv.cli.options import add_source_options, session_from
 from rocmenv.environment.locate import locate
-
-if TYPE_CHECKING:
-    from rocmenv.workflows.build import BuildResult
+from rocmenv.plan.stacks import typed_targets
+from rocmenv.workflows.build import BuildOptions, BuildResult, build
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,20 +28,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from rocmenv.plan.targets import typed_targets
-    from rocmenv.workflows.build import BuildRequest, build
-
-    context = context_from(args)
-    request = BuildRequest(
+    session = session_from(args)
+    request = BuildOptions(
         source=args.source,
-        targets=typed_targets(",".join(args.gpu), context.catalog),
+        targets=typed_targets(",".join(args.gpu), session.catalog),
         venv=locate(args.env),
         recipe=args.recipe,
         glibc=args.glibc,
         out=args.out and args.out.expanduser().absolute(),
         rebuild=args.rebuild,
     )
-    show(build(request, context), _as_text, as_json=args.json)
+    show(build(request, session), _as_text, as_json=args.json)
     return 0
 
 

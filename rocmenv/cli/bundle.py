@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from rocmenv.cli.options import add_environment_argument, add_source_options, context_from
-from rocmenv.cli.output import add_json_option, show
+from rocmenv.cli.console import add_json_option, show
+from rocmenv.cli.options import add_environment_argument, add_source_options, session_from
 from rocmenv.environment.locate import locate
-from rocmenv.install.disk import in_units
+from rocmenv.install.installer import in_units
 from rocmenv.workflows.bundle import Bundled, bundle
 
 # Older `hf` commands know no kernel repositories, and only a fetch by branch lets `kernels` find a version offline.
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    result = bundle(locate(args.env), Path(args.output).expanduser().resolve(), context_from(args))
+    result = bundle(locate(args.env), Path(args.output).expanduser().resolve(), session_from(args))
     show(result, _as_text, as_json=args.json)
     return 0
 

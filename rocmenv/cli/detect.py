@@ -6,13 +6,15 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.text import read_text
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.gpus import Target
-from rocmenv.cli.output import add_json_option, show, show_error, table
-from rocmenv.errors import RocmenvError
+from rocmenv.catalog.gpus import GpuTarget
+from rocmenv.cli.console import add_json_option, show, show_error, table
+from rocmenv.host.checks.preflight import why_no_gpu
 from rocmenv.host.detect import machine_from_rocminfo, read_machine
+from rocmenv.host.facts import HostFacts, gather_around
 from rocmenv.host.machine import Gpu, Machine, WhyNot
-from rocmenv.text import read_text
 
 _WHY_NOT: dict[WhyNot, str] = {
     "display": "a discrete GPU is present",
@@ -44,7 +46,7 @@ def execute(args: argparse.Namespace) -> int:
     machine = read_machine(catalog, rocminfo="for-names") if args.rocminfo is None else _saved(args.rocminfo, catalog)
     error = None if machine.selected else _why_no_gpu(machine, catalog)
     detection = Detection(
-        gpus=[_gpu(gpu, catalog.targets.get(gpu.gfx, Target())) for gpu in machine.gpus],
+        gpus=[_gpu(gpu, catalog.targets.get(gpu.gfx, GpuTarget())) for gpu in machine.gpus],
         system=_system(machine),
         notes=list(_notes(machine)),
         error={"id": error.id, "summary": error.summary, "hint": error.hint} if error else None,
@@ -62,13 +64,10 @@ def _saved(file: str, catalog: Catalog) -> Machine:
 
 
 def _why_no_gpu(machine: Machine, catalog: Catalog) -> RocmenvError:
-    from rocmenv.checks.host import why_no_gpu
-    from rocmenv.host.facts import HostFacts, gather_around
-
     return why_no_gpu(HostFacts(machine=machine) if machine.saved else gather_around(machine), catalog)
 
 
-def _gpu(gpu: Gpu, target: Target) -> dict[str, object]:
+def _gpu(gpu: Gpu, target: GpuTarget) -> dict[str, object]:
     more = {"family": target.family, "products": target.products, "features": target.features}
     return structs.asdict(gpu) | {"pci_id": f"0x{gpu.pci_id:04x}" if gpu.pci_id else ""} | more
 
@@ -92,7 +91,7 @@ def _notes(machine: Machine) -> Iterator[str]:
 
 
 def _as_text(machine: Machine, catalog: Catalog) -> Iterator[str]:
-    rows = [_row(gpu, catalog.targets.get(gpu.gfx, Target())) for gpu in machine.gpus]
+    rows = [_row(gpu, catalog.targets.get(gpu.gfx, GpuTarget())) for gpu in machine.gpus]
     yield from table([("GPU", "TARGET", "FAMILY", "NAME", "KIND", "MEMORY", "SELECTED"), *rows])
     if not machine.saved:
         rocm = f"system ROCm {machine.system_rocm}" if machine.system_rocm else "no system ROCm (none is needed)"
@@ -101,7 +100,7 @@ def _as_text(machine: Machine, catalog: Catalog) -> Iterator[str]:
     yield from (f"note: {note}" for note in _notes(machine))
 
 
-def _row(gpu: Gpu, target: Target) -> tuple[str, ...]:
+def _row(gpu: Gpu, target: GpuTarget) -> tuple[str, ...]:
     return (
         "-" if gpu.index is None else str(gpu.index),
         gpu.gfx or f"unknown ({gpu.pci_id:04x})",

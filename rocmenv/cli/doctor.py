@@ -1,22 +1,32 @@
 """rocmenv doctor"""
 
 import argparse
+import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct, structs
 
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.results import Check, Finding
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.checks.diagnosis import Facts, diagnose
-from rocmenv.checks.examined import Repairable
-from rocmenv.cli.findings import exit_code, finding_lines, printable
-from rocmenv.cli.options import add_environment_argument, add_source_options, add_yes_option
-from rocmenv.cli.output import add_json_option, show, tell
-from rocmenv.cli.progress import ShownProgress
-from rocmenv.errors import UsageError
-from rocmenv.results import Check, Finding
-from rocmenv.workflows.doctor import environment_to_examine, gather, with_config
+from rocmenv.cli.console import ConsoleReporter, add_json_option, confirm, show, tell
+from rocmenv.cli.options import add_environment_argument, add_source_options, add_yes_option, session_from
+from rocmenv.cli.render import exit_code, finding_lines, plan_lines, printable
+from rocmenv.doctor.context import Repairable
+from rocmenv.doctor.diagnosis import Facts, diagnose
+from rocmenv.doctor.examine import environment_to_examine, gather, with_config
+from rocmenv.doctor.packages import flaw_shown, library
+from rocmenv.doctor.report import read_report, write_report
+from rocmenv.session import Session
+from rocmenv.workflows.repair import Repair, fix
+from rocmenv.workflows.result import SetupResult
+
+_GUARD = {
+    True: "A guard will stop later pip and uv installs from replacing ROCm's packages. --no-guard leaves it out.",
+    False: "There will be no guard, so a later install can bring CUDA back.",
+}
 
 
 class Diagnosis(Struct, frozen=True):
@@ -52,8 +62,6 @@ def execute(args: argparse.Namespace) -> int:
         raise UsageError("no-environment", "--fix repairs a venv, and none is active here.", "Name one.")
     facts = _facts(args, venv, catalog)
     if args.report:
-        from rocmenv.workflows.report import write_report
-
         write_report(args.report, facts)
         tell(f"Saved {args.report}, without user names, host names, serial numbers or credentials.")
     result = _diagnosis(facts, catalog)
@@ -65,11 +73,9 @@ def execute(args: argparse.Namespace) -> int:
 
 def _facts(args: argparse.Namespace, venv: Path | None, catalog: Catalog) -> Facts:
     if args.from_report:
-        from rocmenv.workflows.report import read_report
-
         facts = read_report(args.from_report)
     else:
-        facts = gather(venv, catalog, ShownProgress(), quick=args.quick)
+        facts = gather(venv, catalog, ConsoleReporter(), quick=args.quick)
     return with_config(facts, args.config, catalog) if args.config else facts
 
 
@@ -78,8 +84,6 @@ def _diagnosis(facts: Facts, catalog: Catalog) -> Diagnosis:
 
 
 def _repaired(args: argparse.Namespace, venv: Path, facts: Facts, before: Diagnosis, catalog: Catalog) -> Diagnosis:
-    from rocmenv.cli.doctor_fix import repair
-
     repair(args, venv, facts, before.findings)
     after = _diagnosis(_facts(args, venv, catalog), catalog)
     left = {found.id for found in after.findings}
@@ -119,3 +123,39 @@ def _as_text(result: Diagnosis) -> Iterator[str]:
     counts = Counter(found.severity for found in result.findings if found.severity != "info")
     totals = (f"{count} {severity}{'s' if count > 1 else ''}" for severity, count in counts.items())
     yield f"{', '.join(totals) or 'No problems found'}."
+
+
+def repair(args: argparse.Namespace, venv: Path, facts: Facts, findings: Sequence[Finding]) -> None:
+    for found in findings:
+        tell("\n".join(finding_lines(structs.replace(found, fix=""), f"{found.severity}:")))
+    session = session_from(args)
+
+    def ask(planned: SetupResult, settled: Repair) -> None:
+        undo = f"`rocmenv rollback {shlex.quote(planned.environment)}` undoes the repair."
+        warnings = (f"warning: {warning}" for warning in planned.warnings)
+        tell("\n".join([*plan_lines(planned), *warnings, _GUARD[settled.guard], undo]))
+        confirm(f"Repair {venv}?", yes=args.yes)
+
+    outcome = fix(venv, _wanted(args, facts, findings, session), ask, session, verify=not args.quick)
+    if outcome.error:
+        for check in outcome.checks:
+            if check.status == "failed":
+                tell(f"FAILED {check.id}: {check.detail}")
+        raise RocmenvError(outcome.error.id, outcome.error.summary, outcome.error.hint)
+    tell("Repaired. Any shell in which it is active needs activating again.")
+
+
+def _wanted(args: argparse.Namespace, facts: Facts, findings: Sequence[Finding], session: Session) -> Repair:
+    faults = (session.catalog.faults.get(found.id) for found in findings if found.severity == "error")
+    env = facts.examined(session.catalog)
+    of_library = {found.summary for found in library(env) if isinstance(found, Repairable)} if env and env.hip else ()
+    # A check that failed for another cause, such as the host's, says nothing about the library.
+    is_blamed = any(found.id == "bnb-bad-build" and isinstance(found, Repairable) for found in findings)
+    flaw = flaw_shown(env, facts.checks) if env and is_blamed else None
+    return Repair(
+        guard=not args.no_guard,
+        gpu=args.gpu,
+        other_release=any(fault and fault.blames_release for fault in faults),
+        other_bitsandbytes=bool(flaw) or any(found.summary in of_library for found in findings),
+        flaw=flaw,
+    )

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.cli.findings import exit_code, finding_lines
-from rocmenv.cli.output import add_json_option, show, tell
-from rocmenv.workflows.explain import Explanation, explain, open_log
+from rocmenv.cli.console import add_json_option, show, tell
+from rocmenv.cli.render import exit_code, finding_lines
+from rocmenv.doctor.explain import Explanation, explain, open_log
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

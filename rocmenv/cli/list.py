@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Iterator
 
-from rocmenv.cli.output import add_json_option, show, table
-from rocmenv.environment.registry import known_environments
-from rocmenv.workflows.listing import Listed, listed
+from rocmenv.cli.console import add_json_option, show, table
+from rocmenv.environment.locate import known_environments
+from rocmenv.workflows.manage import Listed, listed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from rocmenv.cli.options import add_environment_argument, add_source_options, context_from
-from rocmenv.cli.output import add_json_option, show
+from rocmenv.cli.console import add_json_option, show
+from rocmenv.cli.options import add_environment_argument, add_source_options, session_from
 from rocmenv.environment.guard import UV_NOTE
 from rocmenv.environment.locate import locate
 from rocmenv.workflows.lock import Written, write_lock
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    result = write_lock(locate(args.env), Path(args.output).expanduser().resolve(), context_from(args))
+    result = write_lock(locate(args.env), Path(args.output).expanduser().resolve(), session_from(args))
     show(result, _as_text, as_json=args.json)
     return 0
 

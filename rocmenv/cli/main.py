@@ -13,7 +13,8 @@ from importlib import import_module
 from typing import NoReturn
 
 from rocmenv import __version__
-from rocmenv.errors import RocmenvError, UsageError
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.cli.console import show_error
 
 # Each name is a module here with `configure(parser)` and `execute(args) -> int`. Only the chosen one is imported.
 COMMANDS = {
@@ -93,8 +94,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (RocmenvError, OSError) as caught:
-        from rocmenv.cli.output import show_error
-
         error = caught if isinstance(caught, RocmenvError) else _from_os_error(caught)
         show_error(error, as_json="--json" in arguments and arguments[0] != "run")
         return error.exit_code

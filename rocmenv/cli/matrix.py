@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import msgspec
 
+from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.cli.output import add_json_option, show, table
-from rocmenv.errors import UsageError
+from rocmenv.cli.console import add_json_option, show, table
 from rocmenv.plan.matrix import Filters, Row, matrix
-from rocmenv.plan.targets import typed_targets
+from rocmenv.plan.stacks import typed_targets
 
 GITHUB_MAX_JOBS = 256
 

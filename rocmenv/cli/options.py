@@ -3,9 +3,9 @@
 import argparse
 
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.cli.progress import ShownProgress
-from rocmenv.settings import load_sources
-from rocmenv.workflows.context import Context
+from rocmenv.cli.console import ConsoleReporter
+from rocmenv.config.config import load_config
+from rocmenv.session import Session
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def add_environment_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("env", nargs="?", metavar="ENV", help="a name or a path (default: active venv, .venv, venv)")
 
 
-def context_from(args: argparse.Namespace) -> Context:
+def session_from(args: argparse.Namespace) -> Session:
     catalog = Catalog()
-    sources = load_sources(args.index_url, args.mirror, lambda url: catalog.rules.is_cuda_url(url))
-    return Context(catalog, sources, ShownProgress())
+    sources = load_config(args.index_url, args.mirror, lambda url: catalog.rules.is_cuda_url(url))
+    return Session(catalog, sources, ConsoleReporter())

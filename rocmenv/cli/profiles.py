@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from rocmenv.catalog.apps import App, find_app
+from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.cli.output import add_json_option, show, table
-from rocmenv.errors import UsageError
+from rocmenv.catalog.profile_schema import Profile
+from rocmenv.catalog.profiles import find_profile
+from rocmenv.cli.console import add_json_option, show, table
 
 
-class Profile(Struct, frozen=True):
+class ProfileSummary(Struct, frozen=True):
     name: str
     summary: str
     aliases: tuple[str, ...]
@@ -22,7 +23,7 @@ class Profile(Struct, frozen=True):
 
 
 class Listing(Struct, frozen=True):
-    profiles: tuple[Profile, ...]
+    profiles: tuple[ProfileSummary, ...]
     errors: tuple[str, ...] = ()  # a mistake in one profile must not hide the others
 
 
@@ -39,27 +40,29 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _one(catalog: Catalog, name: str) -> Listing:
-    app = find_app(catalog.apps, name)
+    app = find_profile(catalog.profiles, name)
     if app is None:
-        hint = f"There are: {', '.join(catalog.apps)}. `rocmenv setup` also takes any PyPI name."
+        hint = f"There are: {', '.join(catalog.profiles)}. `rocmenv setup` also takes any PyPI name."
         raise UsageError("unknown-application", f"There is no profile named {name}.", hint)
     return Listing((_described(app),))
 
 
 def _all(catalog: Catalog) -> Listing:
     profiles, errors = [], []
-    for name in catalog.apps:
+    for name in catalog.profiles:
         try:
-            profiles.append(_described(catalog.apps[name]))
+            profiles.append(_described(catalog.profiles[name]))
         except UsageError as error:
             errors.append(error.summary)
     return Listing(tuple(profiles), tuple(errors))
 
 
-def _described(app: App) -> Profile:
+def _described(app: Profile) -> ProfileSummary:
     variants = {variant.name: variant.why for variant in app.variants}
     checks = tuple(check.id for check in app.checks)
-    return Profile(app.name, app.summary, app.aliases, variants, checks, " ".join(app.source.split()), app.read_from)
+    return ProfileSummary(
+        app.name, app.summary, app.aliases, variants, checks, " ".join(app.source.split()), app.read_from
+    )
 
 
 def _rows(listing: Listing) -> Iterator[str]:

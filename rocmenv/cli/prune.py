@@ -3,9 +3,8 @@
 import argparse
 from collections.abc import Iterator
 
+from rocmenv.cli.console import ConsoleReporter, add_json_option, confirm, show
 from rocmenv.cli.options import add_yes_option
-from rocmenv.cli.output import add_json_option, confirm, show
-from rocmenv.cli.progress import ShownProgress
 from rocmenv.environment.locate import locate
 from rocmenv.workflows.prune import Pruned, prune
 
@@ -21,7 +20,7 @@ def execute(args: argparse.Namespace) -> int:
     links = [locate(typed, even_deleted=True) for typed in args.env]
     if args.all:
         confirm("Nothing can be rolled back afterwards, repairs included. Go on?", yes=args.yes)
-    show(prune(links, ShownProgress(), everything=args.all), _as_text, as_json=args.json)
+    show(prune(links, ConsoleReporter(), everything=args.all), _as_text, as_json=args.json)
     return 0
 
 

@@ -3,12 +3,11 @@
 import argparse
 from collections.abc import Iterator
 
+from rocmenv.base.errors import UsageError
+from rocmenv.cli.console import ConsoleReporter, add_json_option, show
 from rocmenv.cli.options import add_yes_option
-from rocmenv.cli.output import add_json_option, show
-from rocmenv.cli.progress import ShownProgress
 from rocmenv.environment.locate import locate
-from rocmenv.errors import UsageError
-from rocmenv.workflows.remove import Removed, remove
+from rocmenv.workflows.manage import Removed, remove
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     if not args.env:
         raise UsageError("usage", "ENV is empty.", "`rocmenv list` shows the environments.")
-    show(remove(locate(args.env, even_deleted=True), ShownProgress()), _as_text, as_json=args.json)
+    show(remove(locate(args.env, even_deleted=True), ConsoleReporter()), _as_text, as_json=args.json)
     return 0
 
 

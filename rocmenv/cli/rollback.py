@@ -3,12 +3,11 @@
 import argparse
 from collections.abc import Iterator
 
+from rocmenv.cli.console import ConsoleReporter, add_json_option, show
 from rocmenv.cli.options import add_environment_argument, add_yes_option
-from rocmenv.cli.output import add_json_option, show
-from rocmenv.cli.plan_text import difference_lines
-from rocmenv.cli.progress import ShownProgress
+from rocmenv.cli.render import difference_lines
 from rocmenv.environment.locate import locate
-from rocmenv.workflows.rollback import RolledBack, rollback
+from rocmenv.workflows.manage import RolledBack, rollback
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    show(rollback(locate(args.env), ShownProgress()), _as_text, as_json=args.json)
+    show(rollback(locate(args.env), ConsoleReporter()), _as_text, as_json=args.json)
     return 0
 
 

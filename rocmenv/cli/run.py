@@ -6,13 +6,12 @@ import shlex
 import signal
 from pathlib import Path
 
-from rocmenv.cli.output import tell
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.cli.console import tell
 from rocmenv.environment import startup
-from rocmenv.environment.drift import drift
 from rocmenv.environment.locate import locate, name_of
-from rocmenv.environment.receipt import Receipt, read_receipt
+from rocmenv.environment.receipt import Receipt, drift, read_receipt
 from rocmenv.environment.variables import environ_for, pci_ids
-from rocmenv.errors import RocmenvError, UsageError
 
 
 class CommandNotFoundError(RocmenvError):

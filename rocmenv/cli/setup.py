@@ -3,12 +3,13 @@
 import argparse
 from typing import get_args
 
-from rocmenv.cli.options import add_source_options, add_yes_option, context_from
-from rocmenv.cli.outcome import add_conduct_options, conduct_from, show_outcome
+from rocmenv.cli.options import add_source_options, add_yes_option, session_from
+from rocmenv.cli.render import add_conduct_options, conduct_from, show_outcome
 from rocmenv.environment.locate import typed_path
-from rocmenv.plan.values import BitsandbytesChoice
-from rocmenv.workflows.request import default_link, parse_request
-from rocmenv.workflows.setup import Options, setup
+from rocmenv.installables.request import default_link, parse_request
+from rocmenv.plan.models import BitsandbytesChoice
+from rocmenv.workflows.setup import setup
+from rocmenv.workflows.state import SetupOptions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    context = context_from(args)
-    request = parse_request(args.what, args.requirement, args.checkout, context)
-    options = Options(
+    session = session_from(args)
+    request = parse_request(args.what, args.requirement, args.checkout, session)
+    options = SetupOptions(
         python=args.python,
         gpu=args.gpu,
         rocm=args.rocm,
@@ -40,5 +41,5 @@ def execute(args: argparse.Namespace) -> int:
         upgrade=args.upgrade,
         conduct=conduct_from(args),
     )
-    link = typed_path(args.venv) if args.venv else default_link(request, context)
-    return show_outcome(setup(request, link, options, context), as_json=args.json)
+    link = typed_path(args.venv) if args.venv else default_link(request, session)
+    return show_outcome(setup(request, link, options, session), as_json=args.json)

@@ -12,8 +12,9 @@ import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from rocmenv.contents.binary import Binary, Damaged, open_binary
-from rocmenv.contents.elf import find_section
+import zstandard
+
+from rocmenv.contents.elf import Binary, Damaged, find_section, open_binary
 
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 _MAGIC = re.compile(_PLAIN + rb"|CCOB[\x01-\x03]\x00[\x00\x01]\x00")
@@ -44,7 +45,7 @@ def gpu_targets(path: Path) -> frozenset[str]:
     return frozenset(targets)
 
 
-def covers(held: Collection[str], target: str) -> bool:
+def has_code_for(held: Collection[str], target: str) -> bool:
     """Generic code, such as "gfx10-3-generic", is taken to serve every target that begins with its digits."""
     families = tuple(name.removesuffix("generic").replace("-", "") for name in held if name.endswith("-generic"))
     return target in held or target.startswith(families)
@@ -75,8 +76,6 @@ def _inflate(packed: bytes) -> bytes:
 
 
 def _unzstd(packed: bytes) -> bytes:
-    import zstandard
-
     try:
         return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(packed).read(_LIST_BYTES)
     except zstandard.ZstdError:

@@ -9,13 +9,15 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from rocmenv.errors import UsageError
-from rocmenv.text import decode
+from rocmenv.base.errors import UsageError
+from rocmenv.base.text import decode
 
 _SUFFIXES = (".dist-info", ".egg-info")
 _HEAD_BYTES = 2048  # the name and the version come first
 _MAX_BYTES = 64 << 20
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+
+EDITS_FILE = "rocmenv-edits.txt"  # in a built wheel's .dist-info: the source files that edits changed, one a line
 
 
 class _VcsInfo(Struct):

@@ -1,17 +1,18 @@
-"""What a 64-bit little-endian ELF file needs, read without loading it.
+"""What a 64-bit little-endian ELF file needs and defines, read in bounded pieces and without loading it."""
 
-Only headers and the dynamic section are read. Every install scans all of a venv's libraries, and pyelftools takes
-ten times as long for that (docs/verification.md has the figures).
-"""
-
+import contextlib
+import os
 import re
+import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from rocmenv.contents.binary import Binary, Damaged, open_binary
+_MAX_READ = 4 << 20
+_MAX_STRING = 1 << 16
 
 _MAGIC = b"\x7fELF\x02\x01"
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
@@ -19,6 +20,56 @@ _PF_X = 1
 _DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH, _DT_VERNEED = 0, 1, 5, 14, 15, 29, 0x6FFFFFFE
 _SHT_NOBITS = 8
 _MAX_LINKS = 1024
+
+_STEP = 1 << 20
+_MAX_SECTION = 32 << 20  # libtorch_cpu's names take 5 MB
+_MAX_NAME = 4096
+_SYMBOL = struct.Struct("<IBxH16x")
+_GLOBAL, _UNDEFINED = 1, 0
+
+
+class Damaged(Exception):
+    """The file is unreadable, cut short, or not in the format expected."""
+
+
+class Binary:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.size = os.fstat(descriptor).st_size
+
+    def up_to(self, offset: int, count: int) -> bytes:
+        if offset > self.size or count > _MAX_READ:
+            raise Damaged
+        return os.pread(self._descriptor, count, offset)
+
+    def table(self, layout: str, offset: int, rows: int) -> list[tuple[Any, ...]]:
+        size = rows * struct.calcsize(layout)
+        data = self.up_to(offset, size)
+        if len(data) < size:
+            raise Damaged
+        return list(struct.iter_unpack(layout, data))
+
+    def fields(self, layout: str, offset: int) -> tuple[Any, ...]:
+        return self.table(layout, offset, 1)[0]
+
+    def string(self, offset: int) -> str:
+        for count in (256, _MAX_STRING):
+            text, end, _ = self.up_to(offset, count).partition(b"\0")
+            if end:
+                return text.decode(errors="replace")
+        raise Damaged
+
+
+@contextmanager
+def open_binary(path: Path) -> Iterator[Binary]:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not block
+        try:
+            yield Binary(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise Damaged from error
 
 
 class Elf(Struct, frozen=True):
@@ -122,3 +173,31 @@ class _Dynamic:
                 if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
                     return address - segment.address + segment.offset
         raise Damaged
+
+
+def dynamic_strings(path: Path) -> set[bytes]:
+    """The symbols, symbol versions and sonames that it defines or needs."""
+    return set(read_section(path, ".dynstr").split(b"\0")) - {b""}
+
+
+def symbols(path: Path) -> tuple[set[bytes], set[bytes]]:
+    """Those that it defines, and those without which it does not load."""
+    names, table = read_section(path, ".dynstr"), read_section(path, ".dynsym")
+    defined: set[bytes] = set()
+    needed: set[bytes] = set()
+    for offset, info, section in _SYMBOL.iter_unpack(table[: len(table) - len(table) % _SYMBOL.size]):
+        name = names[offset : max(names.find(b"\0", offset, offset + _MAX_NAME), 0)]
+        if section != _UNDEFINED:
+            defined.add(name)
+        elif info >> 4 == _GLOBAL:
+            needed.add(name)
+    return defined, needed
+
+
+def read_section(path: Path, name: str) -> bytes:
+    """Empty if the file is damaged or lacks it."""
+    with contextlib.suppress(Damaged), open_binary(path) as binary:
+        span = find_section(binary, name)
+        if len(span) <= _MAX_SECTION:
+            return b"".join(binary.up_to(start, min(_STEP, span.stop - start)) for start in span[::_STEP])
+    return b""

@@ -4,13 +4,14 @@ project/.venv -> .rocmenv/.venv/3
 """
 
 import os
+import shutil
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from rocmenv.environment.locking import locked
-from rocmenv.errors import RocmenvError
-from rocmenv.files import exchange, replace_file
-from rocmenv.progress import Progress
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import exchange, replace_file
+from rocmenv.base.locking import locked
+from rocmenv.base.results import Reporter
 
 STORE_NAME = ".rocmenv"
 ORIGINAL = "original"  # a venv that someone else made, kept by `doctor --fix`; it works only at the link's path
@@ -53,8 +54,8 @@ class Generations:
             targets = {self.link.parent / os.readlink(entry) for entry in entries if entry.is_symlink()}
         return {target for target in targets if target.parent == self.store}
 
-    def locked(self, progress: Progress) -> AbstractContextManager[None]:
-        return locked(self.store, lambda: progress.step(f"Waiting for another rocmenv to finish with {self.link}"))
+    def locked(self, reporter: Reporter) -> AbstractContextManager[None]:
+        return locked(self.store, lambda: reporter.step(f"Waiting for another rocmenv to finish with {self.link}"))
 
     def begin(self) -> Path:
         """A number is never used twice: a killed run's uv may still be writing to its folder."""
@@ -70,8 +71,6 @@ class Generations:
         return [generation for generation in begun if generation != self.current]
 
     def discard(self, generation: Path) -> None:
-        import shutil
-
         shutil.rmtree(generation, ignore_errors=True)
         if not generation.exists():
             _marker(generation).unlink(missing_ok=True)

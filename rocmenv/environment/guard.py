@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocmenv.files import replace_file
+from rocmenv.base.files import replace_file
 
 GUARD_FOLDER = "rocmenv-guard"
 UV_NOTE = "uv 0.14.0 cannot install AMD's rocm-sdk-core; uv 0.13.17 can."

@@ -1,12 +1,16 @@
-"""From what the user typed to an environment's path."""
+"""Finds environments: from what the user typed, and those that `list` and `prune` know."""
 
+import contextlib
+import hashlib
 import os
 import re
+import shlex
 from pathlib import Path
 
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.files import data_dir
 from rocmenv.environment.generations import Generations, link_of
-from rocmenv.errors import UsageError
-from rocmenv.folders import data_dir
+from rocmenv.environment.receipt import Receipt, read_receipt
 
 
 def named_folder() -> Path:
@@ -64,3 +68,47 @@ def locate(typed: str | None, *, even_deleted: bool = False) -> Path:
     if not (path.is_dir() or exists(path)):
         raise UsageError("unknown-environment", f"There is no environment {typed}.", "`rocmenv list` shows them.")
     return _followed(path)
+
+
+def register(link: Path) -> None:
+    """A link for each, so that two runs never write one file. It is only a convenience, so it may fail."""
+    with contextlib.suppress(OSError):
+        _entry(link).parent.mkdir(parents=True, exist_ok=True)
+        _entry(link).symlink_to(link)
+
+
+def unregister(link: Path) -> None:
+    with contextlib.suppress(OSError):
+        _entry(link).unlink()
+
+
+def registered() -> list[Path]:
+    """Whether or not they are still there."""
+    elsewhere = (entry.readlink() for entry in data_dir().glob("known/*") if entry.is_symlink())
+    return sorted({*named_folder().resolve().glob("[!.]*"), *elsewhere})
+
+
+def known_environments() -> list[Generations]:
+    reachable = (link for link in registered() if os.path.exists(link))
+    return [generations for generations in map(Generations, reachable) if generations.current]
+
+
+def _entry(link: Path) -> Path:
+    return data_dir() / "known" / hashlib.sha256(os.fsencode(link)).hexdigest()[:16]
+
+
+def own_receipt(generations: Generations) -> Receipt:
+    venv = generations.current
+    if venv and (receipt := read_receipt(venv)):
+        return receipt
+    if generations.is_managed and not venv:
+        hint = "Run its `rocmenv setup` command again, or `rocmenv remove` it."
+        raise RocmenvError("environment-gone", f"The files of {generations.link} have been deleted.", hint)
+    raise not_ours(generations)
+
+
+def not_ours(generations: Generations) -> RocmenvError:
+    link, hint = generations.link, "`rocmenv list` shows the environments that it made."
+    if (link / "pyvenv.cfg").exists():
+        hint = f"`rocmenv doctor {shlex.quote(str(link))} --fix` can take over a venv that someone else made."
+    return RocmenvError("not-our-folder", f"rocmenv did not make {link}, and leaves it alone.", hint)

@@ -1,18 +1,22 @@
-"""What rocmenv knows about an environment that it built. Each generation has its own."""
+"""What rocmenv knows about an environment that it built, and what has changed since."""
 
+import os
+import re
 from pathlib import Path
 from typing import Literal
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct
+from packaging.utils import canonicalize_name
 
-from rocmenv.environment.moved import following
-from rocmenv.errors import RocmenvError
-from rocmenv.files import replace_file
-from rocmenv.plan.recipe import Recipe
-from rocmenv.plan.values import Candidate, Hardware, Wishes
-from rocmenv.results import Change, Check
-from rocmenv.text import scrubbed
+from rocmenv.base.credentials import scrubbed
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import replace_file
+from rocmenv.base.results import Change, Check
+from rocmenv.contents.distributions import site_packages
+from rocmenv.environment.generations import link_of
+from rocmenv.plan.models import Candidate, Hardware, RequirementSet, StackRequest
 
 RECEIPT_NAME = "rocmenv-receipt.json"
 LOCK_NAME = "pylock.rocmenv.toml"  # the files that the packages came from
@@ -57,12 +61,12 @@ class Receipt(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     path: str = ""  # of the generation, which works nowhere else
     request: Request
-    wishes: Wishes
+    wishes: StackRequest
     hardware: Hardware
     explicit_gpu: bool = False  # the targets came from --gpu
     candidate: Candidate
-    recipe: Recipe
-    added: Recipe = Recipe()  # by `add`
+    recipe: RequirementSet
+    added: RequirementSet = RequirementSet()  # by `add`
     kept: tuple[str, ...] = ()  # installed by the user's pip or uv, and carried over from an earlier generation
     packages: tuple[Package, ...]
     guarded: tuple[str, ...] = ()  # installed packages that nothing may replace
@@ -109,7 +113,7 @@ def read_receipt(venv: Path) -> Receipt | None:
             raise RocmenvError("newer-format", f"{venv} was made by a newer rocmenv.", "Upgrade rocmenv.")
         content = msgspec.json.decode(data)
         if header.path.startswith("/") and Path(header.path) != venv.resolve():
-            content = following(content, Path(header.path), venv.resolve())
+            content = relocate_paths(content, Path(header.path), venv.resolve())
         return msgspec.convert(content, Receipt)
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -121,3 +125,61 @@ def read_receipt(venv: Path) -> Receipt | None:
 def write_receipt(venv: Path, receipt: Receipt) -> None:
     content = msgspec.json.encode(scrubbed(msgspec.to_builtins(receipt)))
     replace_file(venv / RECEIPT_NAME, msgspec.json.format(content) + b"\n")
+
+
+def relocate_paths(value: object, built_at: Path, venv: Path) -> object:
+    """Plain data, in which each path that has moved with the environment names its new place."""
+    old, new = link_of(built_at).parent, link_of(venv).parent
+
+    def path(word: str) -> str:
+        moved = new / Path(word).relative_to(old) if Path(word).is_relative_to(old) else None
+        return str(moved) if moved and os.path.exists(moved) else word
+
+    def url(match: re.Match[str]) -> str:
+        place = unquote(match[1])
+        return match[0] if path(place) == place else Path(path(place)).as_uri()
+
+    def text(word: str) -> str:
+        return path(word) if word.startswith("/") else re.sub(r"file://(/[^\s#]*)", url, word)
+
+    def walk(item: object) -> object:
+        if isinstance(item, dict):
+            return {text(key): each if key == "path" else walk(each) for key, each in item.items()}
+        if isinstance(item, list):
+            return list(map(walk, item))
+        return text(item) if isinstance(item, str) else item
+
+    return walk(value)
+
+
+def site_of(venv: Path, python: str) -> Path:
+    return venv / "lib" / f"python{python}" / "site-packages"
+
+
+def installed_versions(site_packages: Path) -> dict[str, str]:
+    entries = os.listdir(site_packages) if site_packages.is_dir() else []
+    found = (re.fullmatch(r"([^\W_].*?)-(\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info", entry) for entry in sorted(entries))
+    return {canonicalize_name(match[1]): match[2] for match in found if match}
+
+
+def versions_in(venv: Path | None) -> dict[str, str]:
+    """Of any venv, whatever its Python."""
+    return installed_versions(site_packages(venv)) if venv and any(venv.glob("lib/python3*/site-packages")) else {}
+
+
+def drift(venv: Path, receipt: Receipt) -> tuple[str, ...]:
+    """Changes that can break ROCm. Other packages are the user's to add, change and remove."""
+    now = installed_versions(site_of(venv, receipt.candidate.python))
+    then = {package.name: package.version for package in receipt.packages}
+    replaced = (
+        f"{name} is now {now[name]}, not {then[name]}" if name in now else f"{name} {then[name]} has been removed"
+        for name in receipt.guarded
+        if name in then and now.get(name) != then[name]
+    )
+    stack = receipt.candidate.stack
+    strays = (name for name in stack.companions if now.get(name, "").partition("+")[2] != stack.local)
+    unwelcome = (name for name in dict.fromkeys((*receipt.banned, *strays)) if name in now and name not in then)
+    intruders = (f"{name} {now[name]} has been installed" for name in unwelcome)
+    dead = () if (venv / "bin" / "python").exists() else ("its Python is gone",)
+    moved = () if str(venv.resolve()) == receipt.path else (f"it was built at {receipt.path}, and cannot be moved",)
+    return (*dead, *moved, *replaced, *intruders)

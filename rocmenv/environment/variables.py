@@ -5,17 +5,17 @@ import os
 import re
 from pathlib import Path
 
+from rocmenv.base.files import replace_file
 from rocmenv.catalog.gpus import load_targets, targets_by_pci_id
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.environment import startup
-from rocmenv.environment.drift import site_of
 from rocmenv.environment.guard import guard_files, guard_variables
-from rocmenv.environment.receipt import Receipt, read_receipt
-from rocmenv.environment.wsl import link_dxg_library
-from rocmenv.files import replace_file
+from rocmenv.environment.receipt import Receipt, read_receipt, site_of
 from rocmenv.host import kfd_nodes
 
 HOOK_FILES = ("00-rocmenv.pth", "_rocmenv_startup.py")
+
+_LIBRARY = "librocdxg.so"
 
 
 @functools.cache
@@ -70,3 +70,19 @@ def environ_for(venv: Path, receipt: Receipt | None) -> dict[str, str]:
     if receipt:
         environ = startup.with_variables(settings_of(venv, receipt), environ)
     return environ | {"VIRTUAL_ENV": str(venv), "PATH": os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])}
+
+
+def link_dxg_library(site_packages: Path) -> None:
+    """The runtime of ROCm 7.14 and 10.0 opens librocdxg.so, and `rocm-sdk-core` holds only librocdxg.so.1.
+
+    The link is made on every machine, since the environment may be used under WSL later. It goes into the
+    package's RECORD first, so whatever removes the package removes the link.
+    """
+    for record in site_packages.glob("rocm_sdk_core-*.dist-info/RECORD"):
+        rows = record.read_bytes().splitlines()
+        files = (site_packages / os.fsdecode(row.partition(b",")[0]) for row in rows if _LIBRARY.encode() in row)
+        for library in (file for file in files if file.name.startswith(f"{_LIBRARY}.")):
+            link = library.with_name(_LIBRARY)
+            if not os.path.lexists(link) and link.parent.resolve().is_relative_to(site_packages.resolve()):
+                replace_file(record, b"\n".join([*rows, bytes(link.relative_to(site_packages)) + b",,\n"]))
+                link.symlink_to(library.name)

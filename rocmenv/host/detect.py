@@ -1,27 +1,26 @@
-"""Finds the GPUs. The kernel is asked first, since it is fast and cannot be overridden; rocminfo fills its gaps."""
+"""Finds the GPUs, and selects those that an environment is built for. The kernel is asked before rocminfo."""
 
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec.structs import replace
 
+from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import UsageError
-from rocmenv.host import devices
-from rocmenv.host.identify import Chips
-from rocmenv.host.kernel_view import with_kernel_gpus
-from rocmenv.host.machine import Gpu, Machine
-from rocmenv.host.selection import select
-from rocmenv.host.system import read_system
-
-if TYPE_CHECKING:
-    from rocmenv.host.rocminfo import Report
+from rocmenv.catalog.gpus import GpuTarget
+from rocmenv.host.linux import Chips, with_kernel_gpus
+from rocmenv.host.machine import Gpu, Machine, WhyNot, after_masks, masks_in_force
+from rocmenv.host.rocminfo import RocminfoOutput, parse_rocminfo
+from rocmenv.host.system import DXG, ask_rocminfo, ask_windows, blocked_device, read_system
 
 ROOT = Path("/")
 ONLY_SOURCE_TIMEOUT = 15.0
 SECOND_OPINION_TIMEOUT = 3.0
+
+_BROKEN = ("no-driver", "not-in-kfd")
 
 
 def read_machine(
@@ -46,9 +45,7 @@ def read_machine(
 
 def machine_from_rocminfo(text: str, catalog: Catalog, source: str = "The text") -> Machine:
     """Another machine, as far as its saved output shows it. Nothing of this machine is read."""
-    from rocmenv.host.rocminfo import parse
-
-    report = parse(text)
+    report = parse_rocminfo(text)
     if report.outcome == "empty":
         hint = "Save it with `rocminfo > rocminfo.txt 2>&1`."
         raise UsageError("not-rocminfo", f"{source} holds no output of rocminfo.", hint)
@@ -71,8 +68,6 @@ def machine_from_rocminfo(text: str, catalog: Catalog, source: str = "The text")
 
 
 def _with_rocminfo(machine: Machine, chips: Chips, root: Path, environ: Mapping[str, str]) -> Machine:
-    from rocmenv.host.tools import ask_rocminfo
-
     only_source = not machine.gpus and not machine.blocked
     report = ask_rocminfo(machine, root, environ, ONLY_SOURCE_TIMEOUT if only_source else SECOND_OPINION_TIMEOUT)
     machine = replace(machine, rocminfo=report.outcome, rocminfo_said=report.said)
@@ -84,7 +79,7 @@ def _with_rocminfo(machine: Machine, chips: Chips, root: Path, environ: Mapping[
     return replace(machine, gpus=gpus, driver_loaded=True, blocked=())
 
 
-def _completed(gpus: tuple[Gpu, ...], report: "Report", chips: Chips) -> tuple[Gpu, ...]:
+def _completed(gpus: tuple[Gpu, ...], report: "RocminfoOutput", chips: Chips) -> tuple[Gpu, ...]:
     """Matched by node, not by order: rocminfo leaves out a GPU that is newer than its runtime."""
     agents = {(agent.node, agent.pci_id): agent for agent in report.gpus}
 
@@ -99,9 +94,7 @@ def _completed(gpus: tuple[Gpu, ...], report: "Report", chips: Chips) -> tuple[G
 
 
 def _under_wsl(system: Machine, chips: Chips, root: Path, environ: Mapping[str, str]) -> Machine:
-    from rocmenv.host.tools import ask_windows
-
-    if problem := devices.blocked(root, devices.DXG):
+    if problem := blocked_device(root, DXG):
         return replace(system, blocked=(problem,))
     machine = _with_rocminfo(system, chips, root, environ)
     if machine.gpus:
@@ -118,3 +111,43 @@ def _under_wsl(system: Machine, chips: Chips, root: Path, environ: Mapping[str, 
         for place, gpu in enumerate(gpus)
     ]
     return replace(machine, gpus=tuple(gpus), nvidia=windows.nvidia)
+
+
+def select(gpus: Sequence[Gpu], targets: Mapping[str, GpuTarget], variables: Mapping[str, str]) -> tuple[Gpu, ...]:
+    gpus = _without_shared_uuids(gpus)
+    visible = after_masks([gpu for gpu in gpus if gpu.index is not None], variables)
+    devices = {gpu.index: device for device, gpu in enumerate(visible)}
+    # A discrete card with a broken driver still counts: the iGPU would be a silent fallback. A mask is a choice.
+    broken = [] if masks_in_force(variables) else [gpu for gpu in gpus if gpu.why_not in _BROKEN]
+    best = max((_rank(gpu, targets) for gpu in visible + broken), default=(False, False))
+
+    def judged(gpu: Gpu) -> Gpu:
+        why_not = gpu.why_not or (_why_not(_rank(gpu, targets), best) if gpu.index in devices else "masked")
+        return replace(gpu, selected=not why_not, why_not=why_not, device=devices.get(gpu.index))
+
+    return tuple(map(judged, gpus))
+
+
+def is_display(gpu: Gpu, targets: Mapping[str, GpuTarget]) -> bool:
+    """An APU of a target that also comes as cards is a data-centre accelerator."""
+    return gpu.integrated and (gpu.gfx not in targets or targets[gpu.gfx].integrated)
+
+
+def _rank(gpu: Gpu, targets: Mapping[str, GpuTarget]) -> tuple[bool, bool]:
+    return not targets.get(gpu.gfx, GpuTarget()).unsupported, not is_display(gpu, targets)
+
+
+def _why_not(rank: tuple[bool, bool], best: tuple[bool, bool]) -> WhyNot:
+    if rank == best:
+        return ""
+    return "display" if rank[1] < best[1] else "unsupported"
+
+
+def _without_shared_uuids(gpus: Sequence[Gpu]) -> list[Gpu]:
+    counts = Counter(gpu.uuid for gpu in gpus)
+    return [gpu if counts[gpu.uuid] == 1 else replace(gpu, uuid="") for gpu in gpus]
+
+
+def mask_for(gpus: Sequence[Gpu]) -> str:
+    """The ROCR_VISIBLE_DEVICES that leaves only these."""
+    return ",".join(str(gpu.index) for gpu in gpus)

@@ -2,21 +2,55 @@
 
 import os
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
+from rocmenv.base.errors import UsageError
+from rocmenv.base.text import read_text
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.host import pci, sysfs
 from rocmenv.host.detect import ONLY_SOURCE_TIMEOUT, ROOT, read_machine
-from rocmenv.host.driver_facts import Driver, read_driver
+from rocmenv.host.linux import DEVICES
 from rocmenv.host.machine import Machine
-from rocmenv.host.system import version_numbers
-from rocmenv.host.tools import Windows, ask_windows
-from rocmenv.host.user_facts import Folder, RocmLibraries, UserFiles
+from rocmenv.host.system import (
+    Windows,
+    ask_windows,
+    list_names,
+    read_sysfs,
+    rocm_version,
+    run_tool,
+    sysfs_number,
+    version_numbers,
+)
 
 PAGE_BYTES = 4096
+
+_SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+_MODPROBE_FOLDERS = ("etc/modprobe.d", "run/modprobe.d", "usr/lib/modprobe.d")
+_BLOCKING_OPTION = re.compile(r"nomodeset(=.*)?|amdgpu\.modeset=0|[\w.]*blacklist=(.*,)?amdgpu(,.*)?")
+_BLOCKING_LINE = re.compile(r"blacklist\s+amdgpu|install\s+amdgpu\s+\S*/(false|true)|options\s+amdgpu\s.*modeset=0.*")
+_TELLING_LINE = re.compile(
+    r"rejects atomics|not supported in kfd|BAR .*(no space|failed to assign)|Key was rejected|key is rejected"
+    r"|amdgpu.*(failed with error|Fatal error|firmware load .* failed)"
+)
+# From the subsystem's name on, which leaves out the time and the host's name.
+_MESSAGE = re.compile(r"\b(?:amdgpu|kfd|pci|pcieport|Key was|Loading of)\b.*")
+_LOG_TIMEOUT = 3.0
+_LOG_LINES = 20
+
+_SHELL_FILES = (
+    "/etc/environment", "/etc/profile", "/etc/profile.d/*", "/etc/bash.bashrc", "/etc/bashrc", "/etc/zsh/z*",
+    "/etc/environment.d/*", "~/.config/environment.d/*", "~/.pam_environment", "~/.profile", "~/.bash_profile",
+    "~/.bash_login", "~/.bashrc", "~/.bashrc.d/*", "~/.zshenv", "~/.zprofile", "~/.zshrc", "~/.cshrc", "~/.tcshrc",
+    "~/.config/fish/config.fish", "~/.config/fish/conf.d/*", "~/.config/fish/fish_variables",
+    "$VIRTUAL_ENV/bin/activate", "$CONDA_PREFIX/etc/conda/activate.d/*",
+)  # fmt: skip
+_ASSIGNMENT = re.compile(r"\s*(?:(?:export|setenv|set|SETUVAR|declare|typeset)\s+(?:-[\w-]+\s+)*)?(\w+)[=\s:]")
+_EXPORT = re.compile(r"^[^#]{0,200}?\bexport\s([^#]*)")
+_RUNTIMES = ("libamdhip64.so", "libhsa-runtime64.so")
+MIOPEN_FOLDERS = {"MIOPEN_USER_DB_PATH": "~/.config/miopen", "MIOPEN_CUSTOM_CACHE_DIR": "~/.cache/miopen"}
 
 
 class CardState(Struct, frozen=True, kw_only=True):
@@ -25,6 +59,28 @@ class CardState(Struct, frozen=True, kw_only=True):
     vram_bytes: int = 0
     gtt_bytes: int = 0  # the system memory that it may map
     mes_firmware: int = 0
+
+
+class Driver(Struct, frozen=True, kw_only=True):
+    blockers: tuple[str, ...] = ()  # kernel options and modprobe lines that keep it from loading
+    secure_boot: bool = False
+    dkms_installed: bool = False
+    dkms_built: bool = False  # for the running kernel
+    dkms_running: bool = False
+    log: tuple[str, ...] = ()  # the kernel's complaints, read only when a card lacks its driver
+
+
+class Folder(Struct, frozen=True, kw_only=True):
+    path: str
+    writable: bool = True
+    file_system: str = ""
+    free_bytes: int
+
+
+class RocmLibraries(Struct, frozen=True):
+    folder: str
+    version: str
+    runtimes: tuple[str, ...]
 
 
 class HostFacts(Struct, frozen=True, kw_only=True):
@@ -50,7 +106,7 @@ def read_host_facts(catalog: Catalog, root: Path = ROOT, environ: Mapping[str, s
 
 def gather_around(machine: Machine, root: Path = ROOT, environ: Mapping[str, str] = os.environ) -> HostFacts:
     files, libraries = UserFiles(root, environ), ["LD_LIBRARY_PATH"] if environ.get("LD_LIBRARY_PATH") else []
-    cards = root / pci.DEVICES
+    cards = root / DEVICES
     return HostFacts(
         machine=machine,
         driver=read_driver(machine, root, environ),
@@ -58,7 +114,7 @@ def gather_around(machine: Machine, root: Path = ROOT, environ: Mapping[str, str
         ram_bytes=_ram_bytes(root),
         ttm_limit_bytes=_ttm_pages(root) * PAGE_BYTES,
         iommu_translates=any(
-            sysfs.read(cards / gpu.address / "iommu_group/type").startswith("DMA") for gpu in machine.selected
+            read_sysfs(cards / gpu.address / "iommu_group/type").startswith("DMA") for gpu in machine.selected
         ),
         windows=ask_windows(root, environ, ONLY_SOURCE_TIMEOUT) if machine.wsl else Windows(),
         setters=files.setters([*machine.variables, *libraries]),
@@ -71,20 +127,20 @@ def gather_around(machine: Machine, root: Path = ROOT, environ: Mapping[str, str
 
 def _card_state(folder: Path) -> CardState:
     return CardState(
-        vram_bytes=sysfs.number(folder / "mem_info_vram_total"),
-        gtt_bytes=sysfs.number(folder / "mem_info_gtt_total"),
-        mes_firmware=sysfs.number(folder / "fw_version/mes_fw_version"),
+        vram_bytes=sysfs_number(folder / "mem_info_vram_total"),
+        gtt_bytes=sysfs_number(folder / "mem_info_gtt_total"),
+        mes_firmware=sysfs_number(folder / "fw_version/mes_fw_version"),
     )
 
 
 def _ram_bytes(root: Path) -> int:
-    match = re.search(r"MemTotal:\s*(\d+)", sysfs.read(root / "proc/meminfo"))
+    match = re.search(r"MemTotal:\s*(\d+)", read_sysfs(root / "proc/meminfo"))
     return int(match[1]) << 10 if match else 0
 
 
 def _ttm_pages(root: Path) -> int:
     """AMD's DKMS driver brings its own TTM."""
-    amdttm, ttm = (sysfs.number(root / f"sys/module/{name}/parameters/pages_limit") for name in ("amdttm", "ttm"))
+    amdttm, ttm = (sysfs_number(root / f"sys/module/{name}/parameters/pages_limit") for name in ("amdttm", "ttm"))
     return amdttm or ttm
 
 
@@ -95,3 +151,106 @@ def _gcc_without_headers(root: Path, architecture: str) -> str:
     if newest is None or (root / "usr/include/c++" / newest.name / "limits").exists():
         return ""
     return "" if any(newest.glob("include/g++*/limits")) else newest.name
+
+
+def read_driver(machine: Machine, root: Path, environ: Mapping[str, str]) -> Driver:
+    broken = any(gpu.why_not in ("no-driver", "not-in-kfd") for gpu in machine.gpus)
+    dkms = list_names(root / "var/lib/dkms/amdgpu")
+    return Driver(
+        blockers=tuple(_blockers(root)),
+        secure_boot=read_sysfs(root / _SECURE_BOOT).endswith("\x01"),
+        dkms_installed=bool(dkms),
+        dkms_built=any(name.startswith(f"kernel-{machine.kernel}-") for name in dkms),
+        dkms_running=bool(read_sysfs(root / "sys/module/amdgpu/version")),
+        log=_complaints(environ) if broken else (),
+    )
+
+
+def _blockers(root: Path) -> Iterator[str]:
+    for option in filter(_BLOCKING_OPTION.fullmatch, read_sysfs(root / "proc/cmdline").split()):
+        yield f"The kernel's command line has {option}"
+    for path in (f"{folder}/{name}" for folder in _MODPROBE_FOLDERS for name in list_names(root / folder)):
+        lines = map(str.strip, read_sysfs(root / path).splitlines() if path.endswith(".conf") else ())
+        yield from (f"/{path} has `{line}`" for line in lines if _BLOCKING_LINE.fullmatch(line))
+
+
+def _complaints(environ: Mapping[str, str]) -> tuple[str, ...]:
+    """Most distributions keep dmesg from users, and some let them read the journal."""
+    for command in (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--no-pager", "--output=cat"]):
+        done = run_tool(command, environ, _LOG_TIMEOUT)
+        if done and done.stdout.strip():
+            messages = (_MESSAGE.search(line) for line in done.stdout.splitlines() if _TELLING_LINE.search(line))
+            return tuple(dict.fromkeys(message[0] for message in messages if message))[-_LOG_LINES:]
+    return ()
+
+
+class UserFiles:
+    def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
+        self._root, self._environ = root, environ
+        self._home = environ.get("HOME", "").rstrip("/")
+
+    def setters(self, names: Collection[str]) -> dict[str, tuple[str, ...]]:
+        """For each variable, the lines of start-up files that set it."""
+        found: dict[str, tuple[str, ...]] = {}
+        for path in self._shell_files() if names else ():
+            for number, line in enumerate(_lines(path), 1):
+                for name in filter(names.__contains__, _assigned(line)):
+                    found[name] = (*found.get(name, ()), f"{self._shown(path)}:{number}")
+        return found
+
+    def rocm_libraries(self) -> tuple[RocmLibraries, ...]:
+        """The distinct ROCms on LD_LIBRARY_PATH, in its order."""
+        found: dict[str, RocmLibraries] = {}
+        for folder in map(self._path, filter(None, self._environ.get("LD_LIBRARY_PATH", "").split(":"))):
+            names = list_names(folder)
+            if runtimes := tuple(stem for stem in _RUNTIMES if any(name.startswith(stem) for name in names)):
+                entry = RocmLibraries(self._shown(folder), rocm_version(folder.parent), runtimes)
+                found.setdefault(os.path.realpath(folder), entry)
+        return tuple(found.values())
+
+    def miopen_folders(self) -> tuple[Folder, ...]:
+        return tuple(self._folder(self._environ.get(name) or default) for name, default in MIOPEN_FOLDERS.items())
+
+    def temp_folder(self) -> Folder:
+        return self._folder(self._environ.get("TMPDIR") or "/tmp")
+
+    def _folder(self, name: str) -> Folder:
+        path = self._path(name)
+        existing = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+        return Folder(
+            path=self._shown(path),
+            writable=all(os.access(each, os.W_OK) for each in (existing, *path.glob("*db"), *path.glob("*/*db"))),
+            file_system=self._file_system(os.path.realpath(existing)),
+            free_bytes=shutil.disk_usage(existing).free,
+        )
+
+    def _file_system(self, path: str) -> str:
+        rows = (line.split() for line in read_sysfs(self._root / "proc/mounts").splitlines())
+        mounts = {self._path(row[1].replace(r"\040", " ")): row[2] for row in rows if len(row) > 2}
+        return next((mounts[folder] for folder in (Path(path), *Path(path).parents) if folder in mounts), "")
+
+    def _shell_files(self) -> Iterator[Path]:
+        for pattern in _SHELL_FILES:
+            start, _, rest = pattern.partition("/")
+            folder = self._environ.get(start[1:]) if start.startswith("$") else start or "/"
+            if folder:
+                yield from sorted(filter(os.path.isfile, self._path(folder).glob(rest)))
+
+    def _path(self, name: str) -> Path:
+        return self._root / os.path.abspath(self._home + name[1:] or "/" if name.startswith("~") else name).lstrip("/")
+
+    def _shown(self, path: Path) -> str:
+        name = Path("/", path.relative_to(self._root))
+        return str("~" / name.relative_to(self._home) if self._home and name.is_relative_to(self._home) else name)
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return read_text(path).split("\n")
+    except UsageError:
+        return []
+
+
+def _assigned(line: str) -> set[str]:
+    first, export = _ASSIGNMENT.match(line), _EXPORT.match(line)
+    return {*([first[1]] if first else []), *re.findall(r"\b(\w+)=", export[1] if export else "")}

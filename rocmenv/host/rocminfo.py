@@ -44,7 +44,7 @@ class Agent(NamedTuple):
     memory_bytes: int
 
 
-class Report(NamedTuple):
+class RocminfoOutput(NamedTuple):
     outcome: RocminfoOutcome
     gpus: tuple[Agent, ...] = ()
     said: str = ""
@@ -53,13 +53,13 @@ class Report(NamedTuple):
     runs_differ: bool = False  # the text holds several outputs, which list different GPUs
 
 
-def parse(text: str) -> Report:
+def parse_rocminfo(text: str) -> RocminfoOutput:
     text = _SPACE.sub(" ", _COLOUR.sub("", text))
     runs = [tuple(filter(None, map(_gpu, run))) for run in _runs(text)]
     gpus = runs[-1] if runs else ()
     outcome, said = _outcome(text, has_agents=bool(runs), has_gpus=bool(gpus))
     kfd = _kfd_error(text, said) if outcome == "cannot-open" else None
-    return Report(outcome, gpus, said, "WSL environment detected" in text, kfd, len(set(runs)) > 1)
+    return RocminfoOutput(outcome, gpus, said, "WSL environment detected" in text, kfd, len(set(runs)) > 1)
 
 
 def _runs(text: str) -> Iterator[list[dict[str, str]]]:

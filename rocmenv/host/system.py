@@ -1,15 +1,20 @@
-"""The operating system around the GPUs."""
+"""The operating system around the GPUs: its small files, its devices and the programs that know about GPUs."""
 
+import errno
 import os
+import pwd
 import re
+import shutil
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rocmenv.host import sysfs
-from rocmenv.host.devices import DXG
-from rocmenv.host.machine import Machine
-from rocmenv.host.variables import gpu_variables
+from msgspec import Struct
+
+from rocmenv.base.process import Completed, run
+from rocmenv.host.machine import MASKS, Blocked, Machine, gpu_variables, is_override
+from rocmenv.host.rocminfo import RocminfoOutput, parse_rocminfo
 
 _CONTAINER_FILES = {"run/.containerenv": "podman", ".dockerenv": "docker"}
 _CONTAINER_VARIABLES = {
@@ -18,10 +23,50 @@ _CONTAINER_VARIABLES = {
     "SINGULARITY_CONTAINER": "apptainer",
 }
 
+KFD, DXG = "/dev/kfd", "/dev/dxg"
+NOT_GIVEN = ("ENOENT", "EPERM")  # the runtime skips a GPU whose render node gives these; any other error stops it
+
+_POWERSHELL_FOLDER = "mnt/c/Windows/System32/WindowsPowerShell/v1.0"
+_WINDOWS_QUERY = (
+    "[Environment]::OSVersion.Version.Build; Get-CimInstance Win32_VideoController"
+    " | ForEach-Object { $_.PNPDeviceID + '|' + $_.DriverVersion + '|' + $_.Name }"
+)
+_ADAPTER = re.compile(r"VEN_(1002|10DE)&DEV_([0-9A-F]{4})[^|\n]*\|([^|\n]*)\|(.*)")
+
+
+def read_sysfs(path: Path | str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def sysfs_number(path: Path | str) -> int:
+    """Decimal, or hexadecimal after 0x; 0 if there is none."""
+    try:
+        return int(read_sysfs(path), 0)
+    except ValueError:
+        return 0
+
+
+def list_names(folder: Path | str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def link_name(path: Path | str) -> str:
+    try:
+        return os.path.basename(os.readlink(path))
+    except OSError:
+        return ""
+
 
 def read_system(root: Path, environ: Mapping[str, str]) -> Machine:
     """A machine with no GPUs yet."""
-    kernel = sysfs.read(root / "proc/sys/kernel/osrelease")
+    kernel = read_sysfs(root / "proc/sys/kernel/osrelease")
     rocm_path, rocm = _system_rocm(root, environ)
     return Machine(
         wsl="microsoft" in kernel.lower() or os.path.exists(f"{root}{DXG}"),
@@ -43,7 +88,7 @@ def version_numbers(text: str) -> tuple[int, ...]:
 
 
 def rocm_version(folder: Path) -> str:
-    return sysfs.read(folder / ".info/version").partition("-")[0]
+    return read_sysfs(folder / ".info/version").partition("-")[0]
 
 
 def _glibc() -> str:
@@ -53,13 +98,13 @@ def _glibc() -> str:
 
 
 def _distribution(root: Path) -> tuple[str, ...]:
-    text = sysfs.read(root / "etc/os-release") or sysfs.read(root / "usr/lib/os-release")
+    text = read_sysfs(root / "etc/os-release") or read_sysfs(root / "usr/lib/os-release")
     values = dict(re.findall(r"""^(ID|ID_LIKE)=["']?([^"'\n]*)""", text, re.MULTILINE))
     return tuple(f"{values.get('ID', '')} {values.get('ID_LIKE', '')}".split())
 
 
 def _system_rocm(root: Path, environ: Mapping[str, str]) -> tuple[str, str]:
-    versioned = [name.removeprefix("rocm-") for name in sysfs.names(root / "opt") if name.startswith("rocm-")]
+    versioned = [name.removeprefix("rocm-") for name in list_names(root / "opt") if name.startswith("rocm-")]
     newest_first = [f"/opt/rocm-{version}" for version in sorted(versioned, key=version_numbers, reverse=True)]
     for path in filter(None, (environ.get("ROCM_PATH"), "/opt/rocm", "/opt/rocm/core", *newest_first)):
         if version := rocm_version(root / path.lstrip("/")):
@@ -70,5 +115,98 @@ def _system_rocm(root: Path, environ: Mapping[str, str]) -> tuple[str, str]:
 def _container(root: Path, environ: Mapping[str, str]) -> str:
     kinds = [kind for name, kind in _CONTAINER_VARIABLES.items() if environ.get(name)]
     kinds += [kind for file, kind in _CONTAINER_FILES.items() if os.path.exists(root / file)]
-    kinds += [environ.get("container", ""), sysfs.read(root / "run/systemd/container")]
+    kinds += [environ.get("container", ""), read_sysfs(root / "run/systemd/container")]
     return next((kind for kind in kinds if kind not in ("", "wsl")), "")
+
+
+def render_node(minor: int) -> str:
+    return f"/dev/dri/renderD{minor}"
+
+
+def blocked_device(root: Path, device: str) -> Blocked | None:
+    path = f"{root}{device}"
+    # Opening a render node wakes a sleeping GPU, which takes a second. Only /dev/kfd can refuse for other reasons.
+    if device != KFD and os.access(path, os.R_OK | os.W_OK):
+        return None
+    try:
+        os.close(os.open(path, os.O_RDWR | os.O_NONBLOCK))
+    except OSError as error:
+        return _with_owner(root, device, errno.errorcode.get(error.errno or 0, "EIO"))
+    return None
+
+
+def _with_owner(root: Path, device: str, error: str) -> Blocked:
+    try:
+        status = os.stat(f"{root}{device}")
+    except OSError:
+        return Blocked(path=device, error=error)
+    group, members = _group(root, status.st_gid)
+    return Blocked(
+        path=device,
+        error=error,
+        gid=status.st_gid,
+        group=group,
+        mode=stat.S_IMODE(status.st_mode),
+        member=status.st_gid in (os.getegid(), *os.getgroups()),
+        listed=_user_name() in members,
+    )
+
+
+def _group(root: Path, gid: int) -> tuple[str, list[str]]:
+    rows = (line.split(":") for line in read_sysfs(root / "etc/group").splitlines())
+    return next(((row[0], row[3].split(",")) for row in rows if len(row) == 4 and row[2] == str(gid)), ("", []))
+
+
+def _user_name() -> str | None:
+    with suppress(KeyError):  # a container's user often has no name
+        return pwd.getpwuid(os.geteuid()).pw_name
+    return None
+
+
+class Adapter(Struct, frozen=True):
+    pci_id: int
+    driver_version: str
+    name: str
+
+
+class Windows(Struct, frozen=True):
+    build: int = 0
+    adapters: tuple[Adapter, ...] = ()  # AMD's
+    nvidia: bool = False
+
+
+def run_tool(command: list[str], environ: Mapping[str, str], timeout: float, *also_in: Path) -> Completed | None:
+    """Neither the program nor its libraries come from the current folder, where a relative or empty entry leads."""
+    folders = filter(os.path.isabs, (*environ.get("PATH", "").split(":"), *map(str, also_in)))
+    program = shutil.which(command[0], path=":".join(folders))
+    try:
+        return run([program, *command[1:]], env=environ, cwd=Path("/"), timeout=timeout) if program else None
+    except OSError:
+        return None
+
+
+def ask_rocminfo(system: Machine, root: Path, environ: Mapping[str, str], timeout: float) -> RocminfoOutput:
+    """With no override or mask, so that it lists every GPU under its true name."""
+    plain = {name: value for name, value in environ.items() if name not in MASKS and not is_override(name)}
+    if system.wsl:
+        plain.setdefault("HSA_ENABLE_DXG_DETECTION", "1")
+    folder = root / (system.system_rocm_path or "/opt/rocm").lstrip("/") / "bin"
+    done = run_tool(["rocminfo"], plain, timeout, folder)
+    if done is None:
+        return RocminfoOutput("not-run")
+    report = parse_rocminfo(f"{done.stdout}\n{done.stderr}")
+    if done.timed_out and report.outcome != "whole":
+        return RocminfoOutput("timeout", said=f"no answer in {timeout:g} s")
+    return report
+
+
+def ask_windows(root: Path, environ: Mapping[str, str], timeout: float) -> Windows:
+    """Under WSL, the only way to see a GPU without ROCm."""
+    command = ["powershell.exe", "-NoProfile", "-NonInteractive", "-Command", _WINDOWS_QUERY]
+    done = run_tool(command, environ, timeout, root / _POWERSHELL_FOLDER)
+    text = done.stdout if done else ""
+    build, rows = re.match(r"\W*(\d{5})\b", text), _ADAPTER.findall(text)
+    adapters = tuple(
+        Adapter(int(id, 16), driver, name.strip()) for vendor, id, driver, name in rows if vendor == "1002"
+    )
+    return Windows(int(build[1]) if build else 0, adapters, len(rows) > len(adapters))

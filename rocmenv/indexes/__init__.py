@@ -1,1 +1,1 @@
-"""Index pages, release metadata and downloads."""
+"""Index pages, release metadata, downloads and git."""

@@ -1,25 +1,19 @@
 """What package indexes hold. Safe to share between threads."""
 
-from __future__ import annotations
-
 import re
 import time
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
+from packaging.metadata import RawMetadata, parse_email
 from packaging.utils import InvalidName, canonicalize_name
 
-from rocmenv.errors import NetworkError, UsageError
-from rocmenv.indexes import cache
-from rocmenv.indexes.connection import origin
+from rocmenv.base import cache
+from rocmenv.base.errors import NetworkError, UsageError
+from rocmenv.config.config import IndexConfig
+from rocmenv.indexes.http import Reply, Transport, local_path, origin_of, with_retries
+from rocmenv.indexes.metadata import fetch_metadata
 from rocmenv.indexes.pages import IndexFile, parse_page
-from rocmenv.indexes.reply import Reply, local_path
-from rocmenv.indexes.transport import Transport, with_retries
-from rocmenv.settings import Sources
-
-if TYPE_CHECKING:
-    from packaging.metadata import RawMetadata
 
 MAX_PAGE_BYTES = 32 << 20
 MAX_PAGE_AGE_SECONDS = 600
@@ -37,8 +31,8 @@ class _Page(Struct, frozen=True):
 
 
 class IndexClient:
-    def __init__(self, sources: Sources) -> None:
-        self.sources = sources
+    def __init__(self, sources: IndexConfig) -> None:
+        self.config = sources
         self._ordinary_urls = (*sources.extra_index_urls, sources.main_index)
         self.transport = Transport((*self._ordinary_urls, *(replacement for _, replacement in sources.mirrors)))
         self._pages: dict[tuple[str, tuple[int, ...]], tuple[IndexFile, ...]] = {}
@@ -47,30 +41,26 @@ class IndexClient:
         """A project's files on a ROCm index, whose URL is already mirrored. Those answer 403 for a name they lack."""
         files = self._listing(index_url, name, absent=(403, 404, 410))
         # One index's pages link to another's host, for which the user may have a mirror too.
-        home = origin(index_url)
-        return tuple(file if origin(file.url) == home else self._mirrored(file) for file in files)
+        home = origin_of(index_url)
+        return tuple(file if origin_of(file.url) == home else self._mirrored(file) for file in files)
 
     def ordinary_files(self, name: str) -> tuple[IndexFile, ...]:
         """From the first index that has the name, as uv would choose. With pip's settings, from all of them."""
         files: tuple[IndexFile, ...] = ()
-        for index_url in self.sources.extra_index_urls:
+        for index_url in self.config.extra_index_urls:
             files += self._listing(index_url, name, absent=(403, 404, 410))
-            if files and not self.sources.best_match:
+            if files and not self.config.best_match:
                 return files
-        return files + self._listing(self.sources.main_index, name, absent=(404, 410))
+        return files + self._listing(self.config.main_index, name, absent=(404, 410))
 
     def metadata(self, file: IndexFile) -> RawMetadata:
         """Raises MetadataUnavailableError rather than download a large file whole."""
-        from packaging.metadata import parse_email
-
         entry = cache.entry_path("metadata", file.sha256 or file.url)
-        text = cache.recall(entry, bytes)
+        text = cache.load(entry, bytes)
         if text is None:
-            from rocmenv.indexes.metadata import fetch_metadata
-
             text = fetch_metadata(self.transport, file)
             if not file.url.startswith("file:"):
-                cache.keep(entry, text)
+                cache.store(entry, text)
         return parse_email(text)[0]
 
     def size(self, file: IndexFile) -> int:
@@ -86,7 +76,7 @@ class IndexClient:
             return reply.total
 
     def _mirrored(self, file: IndexFile) -> IndexFile:
-        return replace(file, url=self.transport.remember_credentials(self.sources.mirrored(file.url)))
+        return replace(file, url=self.transport.remember_credentials(self.config.mirrored(file.url)))
 
     def _listing(self, index_url: str, name: str, absent: tuple[int, ...]) -> tuple[IndexFile, ...]:
         index_url = self.transport.remember_credentials(index_url)
@@ -100,7 +90,7 @@ class IndexClient:
 
     def _fetch(self, url: str, name: str, absent: tuple[int, ...]) -> tuple[IndexFile, ...]:
         entry = cache.entry_path("pages", url)
-        known = cache.recall(entry, _Page)
+        known = cache.load(entry, _Page)
         if known and 0 < known.expires - time.time() <= MAX_PAGE_AGE_SECONDS:
             return known.files
         condition = {"If-None-Match": known.etag} if known and known.etag else {}
@@ -110,7 +100,7 @@ class IndexClient:
                 return ()
             files = known.files if known and reply.status == 304 else _read_page(reply, name)
         if not url.startswith("file:"):
-            cache.keep(entry, _Page(files, reply.headers.get("etag", ""), time.time() + _lifetime(reply)))
+            cache.store(entry, _Page(files, reply.headers.get("etag", ""), time.time() + _lifetime(reply)))
         return files
 
 

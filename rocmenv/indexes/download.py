@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
 from msgspec import Struct
 
-from rocmenv.errors import RocmenvError
-from rocmenv.indexes import cache, connection
+from rocmenv.base import cache
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Reporter
 from rocmenv.indexes.client import IndexClient
-from rocmenv.indexes.reply import Reply, TransientError
-from rocmenv.indexes.transport import Transport, pause_after
-from rocmenv.progress import Progress
+from rocmenv.indexes.http import Reply, TransientError, Transport, pause_after, retries
 
 _BLOCK_BYTES = 1 << 20
 
@@ -41,23 +41,23 @@ def download(
     destination: Path,
     *,
     sha256: str = "",
-    progress: Progress | None = None,
+    reporter: Reporter | None = None,
     cancel: threading.Event | None = None,
 ) -> str:
     """Returns the file's sha256. `destination` appears only when whole and right; one that is there is kept.
 
     Hidden files named after it, in its folder, hold the unfinished part and the bookkeeping.
     """
-    sha256, progress, cancel = sha256.lower(), progress or Progress(), cancel or threading.Event()
+    sha256, reporter, cancel = sha256.lower(), reporter or Reporter(), cancel or threading.Event()
     if destination.is_file() and (digest := _intact(destination, sha256)):
         return digest
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(destination, progress, cancel):
+    with _locked(destination, reporter, cancel):
         if destination.is_file() and (digest := _intact(destination, sha256)):
             return digest
         part = _beside(destination, "part")
         with part.open("a+b") as file:
-            digest = _Transfer(client.transport, url, destination, file, sha256, progress, cancel).run()
+            digest = _Transfer(client.transport, url, destination, file, sha256, reporter, cancel).run()
         _beside(destination, "started").unlink(missing_ok=True)
         if sha256 not in ("", digest):
             part.unlink()
@@ -78,16 +78,14 @@ def _stop_if(cancel: threading.Event) -> None:
 
 
 @contextlib.contextmanager
-def _locked(destination: Path, progress: Progress, cancel: threading.Event) -> Iterator[None]:
-    import filelock
-
+def _locked(destination: Path, reporter: Reporter, cancel: threading.Event) -> Iterator[None]:
     lock = filelock.FileLock(_beside(destination, "lock"))
     while not lock.is_locked:
         _stop_if(cancel)
         try:
             lock.acquire(timeout=0.2)
         except filelock.Timeout:
-            progress.detail(f"waiting for another download of {destination.name}")
+            reporter.detail(f"waiting for another download of {destination.name}")
     try:
         yield
     finally:
@@ -96,7 +94,7 @@ def _locked(destination: Path, progress: Progress, cancel: threading.Event) -> I
 
 def _intact(destination: Path, sha256: str) -> str:
     """The file's hash if it is the expected one, or with none expected, the one that it had when it was fetched."""
-    known, stat = cache.recall(_beside(destination, "finished"), _Finished), destination.stat()
+    known, stat = cache.load(_beside(destination, "finished"), _Finished), destination.stat()
     if known and (known.size, known.modified_ns) == (stat.st_size, stat.st_mtime_ns):
         return known.sha256 if sha256 in ("", known.sha256) else ""
     with destination.open("rb") as file:
@@ -107,7 +105,7 @@ def _intact(destination: Path, sha256: str) -> str:
 
 def _record(destination: Path, digest: str) -> str:
     stat = destination.stat()
-    cache.keep(_beside(destination, "finished"), _Finished(digest, stat.st_size, stat.st_mtime_ns))
+    cache.store(_beside(destination, "finished"), _Finished(digest, stat.st_size, stat.st_mtime_ns))
     return digest
 
 
@@ -127,15 +125,15 @@ class _Transfer:
         destination: Path,
         part: BinaryIO,
         sha256: str,
-        progress: Progress,
+        reporter: Reporter,
         cancel: threading.Event,
     ) -> None:
         self._transport, self._url, self._part = transport, transport.remember_credentials(url), part
-        self._name, self._progress, self._cancel = destination.name, progress, cancel
+        self._name, self._reporter, self._cancel = destination.name, reporter, cancel
         self._hash_is_known = bool(sha256)
         self._identity = sha256 or hashlib.sha256(self._url.encode(errors="replace")).hexdigest()
         self._record = _beside(destination, "started")
-        self._started = cache.recall(self._record, _Started) or _Started("", "", 0)
+        self._started = cache.load(self._record, _Started) or _Started("", "", 0)
         if self._started.identity != self._identity:
             part.truncate(0)
         self._digest = _hash_of(part)
@@ -164,7 +162,7 @@ class _Transfer:
                 # Only failures in a row count, so that a link that drops every minute still gets there.
                 failures = 1 if self._part.tell() > furthest else failures + 1
                 furthest = max(furthest, self._part.tell())
-                if failures > connection.retries():
+                if failures > retries():
                     raise
                 self._cancel.wait(pause_after(failures))
 
@@ -195,18 +193,18 @@ class _Transfer:
     def _begin(self, reply: Reply) -> None:
         self._discard()
         self._started = _Started(self._identity, reply.validator, reply.total)
-        cache.keep(self._record, self._started)
+        cache.store(self._record, self._started)
 
     def _receive(self, reply: Reply) -> None:
         total = reply.total
         done = reported = self._part.tell()
-        self._progress.transfer(self._name, done, total)
+        self._reporter.transfer(self._name, done, total)
         for chunk in reply.chunks:
             done += self._part.write(chunk)
             self._digest.update(chunk)
             _stop_if(self._cancel)
             if done - reported >= _BLOCK_BYTES:
-                self._progress.transfer(self._name, reported := done, total)
+                self._reporter.transfer(self._name, reported := done, total)
         if done < total:
             raise TransientError(self._url, "the connection broke")
-        self._progress.transfer(self._name, done, done)
+        self._reporter.transfer(self._name, done, done)

@@ -6,13 +6,13 @@ import re
 import tarfile
 import zipfile
 import zlib
+from importlib.metadata import Distribution
 from typing import NoReturn
 
-from rocmenv.errors import RocmenvError
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.text import decode
+from rocmenv.indexes.http import CHUNK_BYTES, TransientError, Transport, with_retries
 from rocmenv.indexes.pages import IndexFile
-from rocmenv.indexes.reply import CHUNK_BYTES, TransientError
-from rocmenv.indexes.transport import Transport, with_retries
-from rocmenv.text import decode
 
 MAX_ARCHIVE_BYTES = 32 << 20
 MAX_METADATA_BYTES = 8 << 20
@@ -88,8 +88,6 @@ def _role(path: str, size: int) -> str:
 
 def _with_egg_requirements(members: dict[str, bytes]) -> bytes:
     """Older setuptools left an sdist's requirements out of PKG-INFO."""
-
-    from importlib.metadata import Distribution
 
     class Sdist(Distribution):
         def read_text(self, filename: str) -> str | None:

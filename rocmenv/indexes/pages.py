@@ -10,8 +10,8 @@ from msgspec import Struct
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from rocmenv.indexes.connection import split_credentials
-from rocmenv.text import decode
+from rocmenv.base.text import decode
+from rocmenv.indexes.http import split_credentials
 
 _WHEEL = re.compile(r"(?P<name>[\w.]+)-(?P<version>[\w.!+]+)(-\d[\w.]*)?(-[\w.]+){3}\.whl", re.ASCII)
 _SDIST = re.compile(r"(?P<name>[\w.-]+)-(?P<version>\d[\w.!+]*)\.(tar\.gz|zip)", re.ASCII)

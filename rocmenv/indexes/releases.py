@@ -1,16 +1,19 @@
-"""An application's releases, newest first, as their metadata describes them."""
+"""An application's releases, and an index's builds of torch, newest first."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from rocmenv.errors import UsageError
+from rocmenv.base.credentials import without_credentials
+from rocmenv.base.errors import UsageError
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.pages import IndexFile
-from rocmenv.text import without_credentials
 
 _VERSIONS_SHOWN = 8
 
@@ -28,14 +31,14 @@ def releases(client: IndexClient, name: str, specifier: str = "") -> Iterator[Re
     wanted = parse_specifier(specifier)
     files = client.ordinary_files(name)
     if not files:
-        summary = f"There is no package named {name} on {without_credentials(client.sources.main_index)}."
+        summary = f"There is no package named {name} on {without_credentials(client.config.main_index)}."
         raise UsageError("unknown-application", summary, "Check the spelling. `rocmenv profiles` lists known ones.")
     chosen = choose_releases(files, wanted)
     if not chosen:
         newest = ", ".join(file.version for file in choose_releases(files, SpecifierSet())[:_VERSIONS_SHOWN])
         hint = f"The newest are {newest}." if newest else "All of its releases are yanked, or for other systems."
         raise UsageError("unknown-version", f"No release for Linux matches {name}{wanted}.", hint)
-    return (describe(client, name, file) for file in chosen)
+    return (read_release(client, name, file) for file in chosen)
 
 
 def choose_releases(files: Sequence[IndexFile], wanted: SpecifierSet) -> list[IndexFile]:
@@ -59,7 +62,7 @@ def parse_specifier(text: str) -> SpecifierSet:
         raise UsageError("invalid-version", f"{text!r} is not a version specifier.", hint) from error
 
 
-def describe(client: IndexClient, name: str, file: IndexFile) -> ReleaseMetadata:
+def read_release(client: IndexClient, name: str, file: IndexFile) -> ReleaseMetadata:
     metadata = client.metadata(file)
     return ReleaseMetadata(
         name=canonicalize_name(name),
@@ -68,3 +71,26 @@ def describe(client: IndexClient, name: str, file: IndexFile) -> ReleaseMetadata
         requires_dist=tuple(metadata.get("requires_dist", ())),
         provides_extra=tuple(canonicalize_name(extra) for extra in metadata.get("provides_extra", ())),
     )
+
+
+class TorchBuild(NamedTuple):
+    version: str  # with its local part
+    pythons: tuple[str, ...]  # oldest first, as "3.12"; free-threaded builds are left out
+
+
+def torch_builds(client: IndexClient, index_url: str) -> tuple[TorchBuild, ...]:
+    """Those for Linux, newest first. `index_url` is already mirrored."""
+    minors: dict[str, set[int]] = defaultdict(set)
+    for file in client.files(index_url, "torch"):
+        if file.suits_linux and not file.yanked and (abi := re.fullmatch(r"cp3(\d+)m?", file.tags[1])):
+            minors[file.version].add(int(abi[1]))
+    return tuple(
+        TorchBuild(version, tuple(f"3.{minor}" for minor in sorted(minors[version])))
+        for version in sorted(minors, key=_age, reverse=True)
+    )
+
+
+def _age(version: str) -> tuple[Version, list[int]]:
+    # PEP 440 would put +rocm10.1 below +rocm7.2.
+    public, _, local = version.partition("+")
+    return Version(public), [int(number) for number in re.findall(r"\d+", local)]

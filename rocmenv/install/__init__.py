@@ -1,1 +1,1 @@
-"""The one caller of uv: resolve, audit, install."""
+"""The search for a stack that resolves, the audit, and the install."""

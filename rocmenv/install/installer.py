@@ -1,29 +1,33 @@
-"""Puts a plan's packages into a new venv."""
+"""Puts a resolution's packages into a venv."""
 
 import contextlib
 import re
+import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
-from rocmenv.errors import NetworkError, RocmenvError
-from rocmenv.install.failures import BuildError, own_lines
-from rocmenv.install.isolation import run_isolated
-from rocmenv.install.plan import Locked, Plan
-from rocmenv.install.resolve import lock_text
-from rocmenv.install.target import Target
-from rocmenv.install.uv import scratch_folder, write_lines
-from rocmenv.install.wheel_store import Downloads, StackFile, store_folder
-from rocmenv.names import canonical
+from rocmenv.base.errors import NetworkError, RocmenvError
+from rocmenv.base.files import cache_dir, scratch_folder
+from rocmenv.catalog.rules import requirement_for_import
+from rocmenv.indexes.wheel_cache import Downloads, StackFile, store_folder
+from rocmenv.install.compile import lock_text
+from rocmenv.install.resolution import Locked, Resolution, TargetPython, files_of, run_isolated
+from rocmenv.uv.failures import BuildError, own_lines
+from rocmenv.uv.runner import write_lines
 
 T = TypeVar("T")
 _WORTH_UNPACKING_EARLY = 20_000_000
 
+_ORDINARY_GROWTH = 3  # unpacked, against downloaded
+
 
 class Installer:
-    def __init__(self, target: Target, downloads: Downloads, *, may_prefetch: bool = True) -> None:
+    def __init__(self, target: TargetPython, downloads: Downloads, *, may_prefetch: bool = True) -> None:
         self.target = target
         self.downloads = downloads
         self._may_prefetch = may_prefetch
@@ -38,7 +42,7 @@ class Installer:
             with contextlib.suppress(RocmenvError, OSError), scratch_folder() as scratch:
                 self._install_wheels([file.wheel], "--python", self.target.interpreter, "--target", scratch)
 
-    def with_builds(self, plan: Plan, action: Callable[[Plan], T]) -> tuple[T, Plan]:
+    def with_builds(self, plan: Resolution, action: Callable[[Resolution], T]) -> tuple[T, Resolution]:
         """Tries again where an sdist turns out to need the stack, or something that it does not declare, to build."""
         has_waited = False
         while True:
@@ -59,7 +63,7 @@ class Installer:
         options: list[str | Path] = ["--no-project", "--python", self.target.interpreter, f"--prompt={prompt}"]
         self.target.uv.run(["venv", *options, venv], doing="creating the venv")
 
-    def install_locked(self, plan: Plan, venv: Path, wheels: Iterable[Path] = ()) -> None:
+    def install_locked(self, plan: Resolution, venv: Path, wheels: Iterable[Path] = ()) -> None:
         with scratch_folder() as scratch:
             (scratch / "pylock.toml").write_text(lock_text([*plan.locked, *map(_entry, wheels)]), encoding="utf-8")
             args, doing = [*_install(venv), "-r", "pylock.toml"], "installing the packages"
@@ -81,7 +85,7 @@ class Installer:
                 command: list[str | Path] = ["pip", "install", *where, "-r", "pylock.toml"]
                 self.target.uv.run(command, doing="installing the stack", cwd=scratch)
 
-    def install_projects(self, plan: Plan, venv: Path) -> None:
+    def install_projects(self, plan: Resolution, venv: Path) -> None:
         for project in sorted(plan.recipe.projects, key=lambda project: not project.isolated):
             location = Path(project.location).as_uri() if project.location.startswith("/") else project.location
             line = f"-e {location}" if project.editable and location.startswith("file:") else location
@@ -90,7 +94,7 @@ class Installer:
                 args = [*_install(venv), *options, "-r", write_lines(scratch / "project.txt", [line])]
                 run_isolated(self.target, plan, args, scratch, f"installing {project.name}")
 
-    def wheel_of(self, plan: Plan, project: Path, folder: Path) -> Path:
+    def wheel_of(self, plan: Resolution, project: Path, folder: Path) -> Path:
         with scratch_folder() as scratch:
             args: list[str | Path] = ["build", "--wheel", "--no-sources", "--python", self.target.interpreter]
             args += ["-o", folder, project]
@@ -101,17 +105,40 @@ class Installer:
 def _entry(wheel: Path) -> Locked:
     """As if from an index, so that `pip freeze` shows a version and not a path. Its hash is already checked."""
     name, version, *_ = wheel.name.split("-")
-    return {"name": canonical(name), "version": version, "wheels": [{"path": str(wheel), "hashes": {}}]}
+    return {"name": canonicalize_name(name), "version": version, "wheels": [{"path": str(wheel), "hashes": {}}]}
 
 
 def _undeclared(error: RocmenvError) -> tuple[str, str] | None:
     if not isinstance(error, BuildError):
         return None
-    from rocmenv.projects.facts import requirement_for_import
-
     requirement = requirement_for_import(error.missing_module)
     return (error.package, requirement) if requirement else None
 
 
 def _install(venv: Path) -> list[str | Path]:
     return ["pip", "install", "--python", venv / "bin" / "python"]
+
+
+def require_space(plan: Resolution, venv: Path) -> None:
+    stack = plan.candidate.stack
+    growth = stack.installed_mb / stack.download_mb if stack.download_mb else _ORDINARY_GROWTH
+    missing = sum(file.size for file in plan.stack if not file.download_path.exists())
+    ordinary = _ORDINARY_GROWTH * sum(place.get("size", 0) for entry in plan.locked for place in files_of(entry)[:1])
+    cache, home = _existing(cache_dir()), _existing(venv)
+    # What uv's cache holds cannot be asked, so it is taken to hold the rest once the stack is there.
+    needed = Counter({cache: int(missing * (1 + growth)) + (ordinary if missing else 0)})
+    if cache.stat().st_dev != home.stat().st_dev:  # no hard links, so everything is copied
+        needed[home] += int(growth * sum(file.size for file in plan.stack)) + ordinary
+    for folder, size in needed.items():
+        if size > (free := shutil.disk_usage(folder).free):
+            summary = f"This needs about {in_units(size)} in {folder}, which has {in_units(free)} free."
+            hint = "Free some space (`rocmenv prune` may help), or set ROCMENV_HOME to a folder on a larger disk."
+            raise RocmenvError("no-disk-space", summary, hint)
+
+
+def in_units(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())

@@ -1,44 +1,44 @@
 """Finds a stack's files on its own index. uv never sees that index, so it cannot take anything else from it."""
 
-from __future__ import annotations
-
 import re
+import zipfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from rocmenv.base import cache
+from rocmenv.base.errors import NotOnIndexError
+from rocmenv.base.files import scratch_folder
+from rocmenv.base.requirements import marker_applies, parse_requirements
 from rocmenv.catalog.rules import Rules
 from rocmenv.catalog.stacks import Stack
-from rocmenv.errors import NotOnIndexError
-from rocmenv.indexes import cache
 from rocmenv.indexes.client import IndexClient
+from rocmenv.indexes.download import download
+from rocmenv.indexes.metadata import MetadataUnavailableError
 from rocmenv.indexes.pages import IndexFile
-from rocmenv.install.failures import UnsolvableError
-from rocmenv.install.markers import applies, parsed
-from rocmenv.install.stack_metadata import describe
-from rocmenv.install.target import Target
-from rocmenv.install.wheel_store import StackFile
-from rocmenv.names import canonical
-
-if TYPE_CHECKING:
-    from packaging.metadata import RawMetadata
+from rocmenv.indexes.wheel_cache import StackFile, stored_name
+from rocmenv.install.resolution import TargetPython
+from rocmenv.uv.failures import UnsolvableError
+from rocmenv.uv.runner import write_lines
 
 COMPANIONS = ("torchvision", "torchaudio")
 _MAX_VERSIONS_TRIED = 8
 
 
 class StackIndex:
-    def __init__(self, client: IndexClient, rules: Rules, target: Target, *, refresh: bool = False) -> None:
+    def __init__(self, client: IndexClient, rules: Rules, target: TargetPython, *, refresh: bool = False) -> None:
         """With `refresh`, the index is asked again even where an earlier answer's wheels are all at hand."""
         self._refresh = refresh
         self._client, self._rules, self._target = client, rules, target
         self._stack, self._python = target.candidate.stack, target.candidate.python
-        self._url = client.sources.mirrored(self._stack.index)
+        self._url = client.config.mirrored(self._stack.index)
         self._elsewhere: dict[str, str] = {}
         self._described: dict[str, tuple[StackFile, RawMetadata]] = {}
 
@@ -48,7 +48,7 @@ class StackIndex:
     def serves(self, text: str, index: str = "") -> bool:
         """From now on, `index` takes the place of the stack's for this one package."""
         need = self._root(text)
-        self._elsewhere[need.name] = self._client.sources.mirrored(index) if index else self._url
+        self._elsewhere[need.name] = self._client.config.mirrored(index) if index else self._url
         try:
             return bool(self._elsewhere[need.name] and self._pick(need))
         except NotOnIndexError:
@@ -58,12 +58,12 @@ class StackIndex:
         """Torch, `wanted` and all that they need from this index; and then the companions that nothing asked for."""
         key = repr((self._url, self._stack, self._python, self._target.candidate.kernel_targets, sorted(wanted)))
         entry = cache.entry_path("stacks", key)
-        known = cache.recall(entry, tuple[tuple[StackFile, ...], tuple[StackFile, ...]])
+        known = cache.load(entry, tuple[tuple[StackFile, ...], tuple[StackFile, ...]])
         if known and not self._refresh and all(file.wheel.exists() for file in known[0]):
             return known
         files = self._with_vision(list(map(self._root, ["torch"] * bool(self._stack.torch) + list(wanted))))
         found = files, self._spare({file.name for file in files})
-        cache.keep(entry, found)
+        cache.store(entry, found)
         return found
 
     def _with_vision(self, roots: list[Requirement]) -> tuple[StackFile, ...]:
@@ -86,7 +86,7 @@ class StackIndex:
 
     def _root(self, text: str) -> Requirement:
         root, stack = Requirement(text), self._stack
-        root.name = name = canonical(root.name)
+        root.name = name = canonicalize_name(root.name)
         if version := {"torch": stack.torch, **stack.companions}.get(name):
             root.specifier &= f"=={version}+{stack.local}" if stack.local else f"=={version}"
         if stack.layout == "per-gpu" and name in ("torch", "torchvision"):
@@ -119,23 +119,26 @@ class StackIndex:
         extras.setdefault(asked.name, set()).update(asked.extras)
         needs = [need for need in _needs(metadata) if self.owns(need.name) or need.name in own]
         for device in (extra for extra in asked.extras if extra.startswith("device-") and file.name not in COMPANIONS):
-            if not any(applies(need, self._python, [device]) and not applies(need, self._python) for need in needs):
+            if not any(
+                marker_applies(need, self._python, [device]) and not marker_applies(need, self._python)
+                for need in needs
+            ):
                 raise self._missing(f"{file.name} {file.version} with kernels for {device.removeprefix('device-')}")
-        active = [need for need in needs if applies(need, self._python, extras[asked.name])]
+        active = [need for need in needs if marker_applies(need, self._python, extras[asked.name])]
         tritons = self._rules.triton_names
         return [need for need in active if file.name == "torch" or need.name not in tritons or not self._stack.triton]
 
     def _with_ordinary(self, file: StackFile, metadata: RawMetadata, extras: set[str], own: set[str]) -> StackFile:
         ordinary = [need for need in _needs(metadata) if not self.owns(need.name) and need.name not in own]
         for need in ordinary:
-            if applies(need, self._python, extras):
+            if marker_applies(need, self._python, extras):
                 need.marker = None
         return replace(file, requires=tuple(map(str, ordinary)))
 
     def _pick(self, need: Requirement) -> tuple[StackFile, RawMetadata]:
         for file in self._choices(need)[:_MAX_VERSIONS_TRIED]:
             if file.url not in self._described:
-                self._described[file.url] = describe(need.name, file, self._client, self._rules, self._target)
+                self._described[file.url] = read_stack_file(need.name, file, self._client, self._rules, self._target)
             if self._suits_torch(self._described[file.url][1]):
                 return self._described[file.url]
         raise self._missing(f"{need.name}{need.specifier} for Python {self._python}")
@@ -156,7 +159,7 @@ class StackIndex:
         )
 
     def _suits_torch(self, metadata: RawMetadata) -> bool:
-        pins = (need for need in _needs(metadata) if need.name == "torch" and applies(need, self._python))
+        pins = (need for need in _needs(metadata) if need.name == "torch" and marker_applies(need, self._python))
         return not self._stack.torch or all(pin.specifier.contains(self._torch, prereleases=True) for pin in pins)
 
     @property
@@ -173,7 +176,7 @@ def _is_of_stack(version: str, stack: Stack) -> bool:
 
 
 def _needs(metadata: RawMetadata) -> Iterable[Requirement]:
-    return parsed(metadata.get("requires_dist", ()))
+    return parse_requirements(metadata.get("requires_dist", ()))
 
 
 def _installable(file: IndexFile, python: str) -> bool:
@@ -185,3 +188,50 @@ def _installable(file: IndexFile, python: str) -> bool:
     stable = abi == "abi3" and python[-1] != "t" and oldest <= int(python.partition(".")[2])
     universal = abi == "none" and not {"py3", own}.isdisjoint(interpreters.split("."))
     return file.suits_linux and (abi.removesuffix("m") == own or stable or universal)
+
+
+def read_stack_file(
+    name: str, found: IndexFile, client: IndexClient, rules: Rules, target: TargetPython
+) -> tuple[StackFile, RawMetadata]:
+    stored = stored_name(found.url, found.sha256)
+    file = StackFile(
+        name=name, version=found.version, filename=found.filename, url=found.url, sha256=found.sha256, stored=stored
+    )
+    metadata = None if file.download_path.exists() or not found.is_wheel else _from_index(found, client)
+    if metadata is None:
+        download(client, file.url, file.download_path, sha256=file.sha256, reporter=target.uv.reporter)
+        file = built_as_wheel(file, rules, target)
+        metadata = wheel_metadata(file.wheel)
+    size = file.download_path.stat().st_size if file.download_path.exists() else client.size(found)
+    return replace(file, size=size, requires_python=metadata.get("requires_python", "")), metadata
+
+
+def _from_index(found: IndexFile, client: IndexClient) -> RawMetadata | None:
+    try:
+        return client.metadata(found)
+    except MetadataUnavailableError:
+        return None
+
+
+def built_as_wheel(file: StackFile, rules: Rules, target: TargetPython) -> StackFile:
+    """`file` is already downloaded."""
+    if file.filename.endswith(".whl"):
+        return file
+    folder = file.download_path.parent / "-".join(("for", *target.candidate.kernel_targets[:1]))
+    if not any(folder.glob("*.whl")):
+        with scratch_folder() as scratch:
+            names = (*rules.family_names, *rules.triton_names, *rules.cuda_runtime_names)
+            bans = write_lines(scratch / "bans.txt", [f"{name}<0" for name in names])
+            options: list[str | Path] = ["--python", target.interpreter, "-b", bans, "-o", scratch / "out"]
+            command: list[str | Path] = ["build", "--wheel", *options, file.download_path]
+            target.uv.run(command, env=target.build_variables, doing=f"building {file.filename}")
+            folder.mkdir(exist_ok=True)
+            for wheel in scratch.glob("out/*.whl"):
+                wheel.replace(folder / wheel.name)
+    return replace(file, built=f"{folder.name}/{min(folder.glob('*.whl')).name}")
+
+
+def wheel_metadata(wheel: Path) -> RawMetadata:
+    with zipfile.ZipFile(wheel) as archive:
+        member = min((name for name in archive.namelist() if name.endswith(".dist-info/METADATA")), key=len)
+        return parse_email(archive.read(member))[0]

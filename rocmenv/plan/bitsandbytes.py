@@ -1,16 +1,22 @@
-"""Which file bitsandbytes' loader opens, and whether that file is flawed.
-
-The loader goes by torch's HIP version, never by the system's ROCm or the GPU.
-"""
+"""Which library bitsandbytes' loader opens, and whether a candidate gets it from a wheel or a build."""
 
 import re
 from collections.abc import Collection
+from typing import Literal, cast
 
-from rocmenv.catalog.bitsandbytes import Bitsandbytes, Flaw, Loader
-from rocmenv.catalog.conditions import among, within
-from rocmenv.plan.versions import numbers
+from msgspec import Struct, structs
+
+from rocmenv.base.requirements import glob_matches, numbers, version_matches
+from rocmenv.catalog.builds import Bitsandbytes, BitsandbytesWheel, Flaw, LoaderRule
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.plan.builds import build_obstacle
+from rocmenv.plan.limits import stack_requirements
+from rocmenv.plan.models import BitsandbytesChoice, BitsandbytesRoute, BuildRequest, Candidate
 
 _MINORS = range(100)
+
+BITSANDBYTES = "bitsandbytes"
+_BuildKind = Literal["source", "rocm_enabled"]
 
 
 def wanted_library(data: Bitsandbytes, version: str, hip: str) -> str:
@@ -45,19 +51,172 @@ def flaw_of(
     holding = (
         flaw
         for flaw in data.flaws.values()
-        if within(version, flaw.versions)
+        if version_matches(version, flaw.versions)
         and not (own_build and flaw.patched)
-        and within(built_with(library), flaw.built_with)
-        and (not flaw.gpus or any(among(target, flaw.gpus) for target in targets))
+        and version_matches(built_with(library), flaw.built_with)
+        and (not flaw.gpus or any(glob_matches(target, flaw.gpus) for target in targets))
     )
     return next(holding, None)
 
 
-def _loader(data: Bitsandbytes, version: str) -> Loader | None:
-    return next((loader for loader in reversed(data.loaders.values()) if within(version, loader.versions)), None)
+def _loader(data: Bitsandbytes, version: str) -> LoaderRule | None:
+    return next(
+        (loader for loader in reversed(data.loaders.values()) if version_matches(version, loader.versions)), None
+    )
 
 
-def _name(loader: Loader, major: int, minor: int) -> str:
+def _name(loader: LoaderRule, major: int, minor: int) -> str:
     early = loader.hipblaslt_from and (major, minor) < numbers(loader.hipblaslt_from)[:2]
     name = loader.before_hipblaslt if early else loader.library
     return name.replace("{major}", str(major)).replace("{minor}", str(minor)).replace("{sum}", str(major * 10 + minor))
+
+
+class Verdict(Struct, frozen=True):
+    route: BitsandbytesRoute | None
+    text: str  # why this route, or why none
+    warning: str = ""  # the route's flaw, which only an explicit choice accepts
+
+
+def choose_route(catalog: Catalog, candidate: Candidate, pin: str, choice: BitsandbytesChoice) -> Verdict:
+    """`pin` is the application's range for bitsandbytes, empty if it has none."""
+    if not candidate.kernel_targets:
+        return Verdict(BitsandbytesRoute(kind="wheel", version="", library=""), "Any wheel runs on the CPU.")
+    obstacles: list[str] = []
+    for kind in ("wheel", *catalog.bitsandbytes.routes) if choice == "auto" else (choice,):
+        if kind == "wheel":
+            verdict = _by_wheel(catalog, candidate, pin, accept_flaws=choice == "wheel")
+        else:
+            verdict = _by_build(catalog, candidate, pin, cast(_BuildKind, kind))
+        if verdict.route:
+            return Verdict(verdict.route, " ".join((*obstacles, verdict.text)), verdict.warning)
+        obstacles.append(verdict.text)
+    return Verdict(None, " ".join(obstacles))
+
+
+def rerouted(catalog: Catalog, candidate: Candidate, choice: BitsandbytesChoice) -> Candidate:
+    """A recorded candidate with the route that today's catalog gives it, since flaws are found after a setup."""
+    if not candidate.stack.torch:
+        return candidate
+    pin = stack_requirements(candidate.release, candidate.python, (BITSANDBYTES,)).get(BITSANDBYTES, "")
+    return structs.replace(candidate, bitsandbytes=choose_route(catalog, candidate, pin, choice).route)
+
+
+def with_flaw(data: Bitsandbytes, flaw: Flaw) -> Bitsandbytes:
+    """The catalog, with a flaw that a check has shown in the one release that it names."""
+    version, last = flaw.versions.removeprefix("=="), max(data.wheels, key=numbers)
+    is_beyond = numbers(version) > numbers(last) and re.fullmatch(r"\d+(\.\d+)+", version)
+    wheels = data.wheels | ({version: data.wheels[last]} if is_beyond else {})
+    return structs.replace(data, wheels=wheels, flaws={"shown-by-a-check": flaw} | data.flaws)
+
+
+def build_job(catalog: Catalog, route: BitsandbytesRoute) -> BuildRequest:
+    recipe = catalog.bitsandbytes.routes[route.kind].recipe
+    return BuildRequest(recipe=recipe, version=route.version, library=route.library)
+
+
+def _releases(catalog: Catalog, pin: str) -> dict[str, BitsandbytesWheel]:
+    """Those that the pin allows, newest first. One that it names beyond the catalog is taken to be like the last."""
+    wheels = catalog.bitsandbytes.wheels
+    last = max(wheels, key=numbers)
+    known = {
+        version: wheels[version]
+        for version in sorted(wheels, key=numbers, reverse=True)
+        if version_matches(version, pin)
+    }
+    named = (".".join(map(str, numbers(text))) for text in re.findall(r"\d+(?:\.\d+)+", pin))
+    nearby = (f"{version[: version.rindex('.')]}.{numbers(version)[2] + n}" for version in named for n in (0, 1))
+    later = (version for version in nearby if numbers(version) > numbers(last) and version_matches(version, pin))
+    return known or dict.fromkeys(later, wheels[last])
+
+
+def _by_wheel(catalog: Catalog, candidate: Candidate, pin: str, *, accept_flaws: bool) -> Verdict:
+    releases = _releases(catalog, pin)
+    if not releases:
+        first = min(catalog.bitsandbytes.wheels, key=numbers)
+        return Verdict(
+            None, f"No wheel that matches {BITSANDBYTES}{pin} holds a ROCm library: those begin with {first}."
+        )
+    obstacles = {version: _wheel_obstacle(catalog, candidate, version, wheel) for version, wheel in releases.items()}
+    hip = candidate.stack.hip
+    libraries = {version: _loaded(catalog, version, wheel, hip)[0] for version, wheel in releases.items()}
+    flaws = {version: _flaw(catalog, candidate, version, libraries[version]) for version in releases}
+    fitting = [version for version in releases if not obstacles[version]]
+    usable = [version for version in fitting if not flaws[version]] or (fitting if accept_flaws else [])
+    version = (usable or fitting or list(releases))[0]
+    library, flaw = libraries[version], flaws[version]
+    if not usable:
+        flawed = f"would load {library}, and is taken only with --bitsandbytes wheel, since {flaw and flaw.summary}"
+        return Verdict(None, f"The {version} wheel {obstacles[version] or flawed}.")
+    route = BitsandbytesRoute(kind="wheel", version=version, library=library, constraint=_range_of(catalog, usable))
+    text = f"The {version} wheel loads {library}, which holds code for {', '.join(candidate.kernel_targets)}."
+    if (newest := fitting[0]) != version and (its := flaws[newest]):
+        text += f" {newest} is passed over, since {its.summary}."
+    return Verdict(route, text, f"Check what {BITSANDBYTES} {version} computes: {flaw.summary}." if flaw else "")
+
+
+def _flaw(
+    catalog: Catalog, candidate: Candidate, version: str, library: str, *, own_build: bool = False
+) -> Flaw | None:
+    """A release beyond the catalog is taken to have the flaws of the last one."""
+    data = catalog.bitsandbytes
+    like = min(version, max(data.wheels, key=numbers), key=numbers)
+    return flaw_of(data, like, library, candidate.kernel_targets, own_build=own_build)
+
+
+def _loaded(catalog: Catalog, version: str, wheel: BitsandbytesWheel, hip: str) -> tuple[str, tuple[str, ...]]:
+    """The library that the loader picks, and the targets that it holds."""
+    data = catalog.bitsandbytes
+    libraries = {wanted_library(data, version, built_for): targets for built_for, targets in wheel.libraries.items()}
+    name = loader_choice(data, version, hip, libraries)
+    return (name, libraries[name]) if name else ("", ())
+
+
+def _wheel_obstacle(catalog: Catalog, candidate: Candidate, version: str, wheel: BitsandbytesWheel) -> str:
+    library, held = _loaded(catalog, version, wheel, candidate.stack.hip)
+    if not library:
+        return f"has no library for ROCm {candidate.stack.rocm}"
+    if missing := [target for target in candidate.kernel_targets if target not in held]:
+        return f"would load {library}, which has no code for {', '.join(missing)}"
+    return _release_obstacle(candidate, wheel)
+
+
+def _release_obstacle(candidate: Candidate, wheel: BitsandbytesWheel) -> str:
+    if not version_matches(candidate.stack.torch, wheel.torch):
+        return f"needs torch{wheel.torch}"
+    return "" if version_matches(candidate.python, wheel.python) else f"needs Python {wheel.python}"
+
+
+def _range_of(catalog: Catalog, usable: list[str]) -> str:
+    """Holds the usable releases and no other known one. It is open at the top if the last known one is usable."""
+    known = catalog.bitsandbytes.wheels
+    newest, oldest = numbers(usable[0]), numbers(usable[-1])
+    holes = [f"!={version}" for version in known if oldest < numbers(version) < newest and version not in usable]
+    top = [f"<={usable[0]}"] if newest < max(map(numbers, known)) else []
+    return f"=={usable[0]}" if top and newest == oldest else ",".join((f">={usable[-1]}", *holes, *top))
+
+
+def _by_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind) -> Verdict:
+    what = "Upstream's source" if kind == "source" else f"The {kind} branch"
+    data = catalog.bitsandbytes
+    recipe = catalog.builds.recipe(data.routes[kind].recipe)
+    if not data.routes[kind].releases and not version_matches(recipe.version, pin):
+        return Verdict(
+            None, f"{what} is version {recipe.version}, and {candidate.release.name} pins {BITSANDBYTES}{pin}."
+        )
+    releases = (
+        _releases(catalog, pin) if data.routes[kind].releases else {recipe.version: BitsandbytesWheel(libraries={})}
+    )
+    obstacles = []
+    # A release whose commit the recipe pins comes before one that is known only by its tag.
+    for version in sorted(releases, key=lambda version: version not in recipe.pins):
+        library = wanted_library(data, version, candidate.stack.hip)
+        route = BitsandbytesRoute(kind=kind, version=version, library=library)
+        if _flaw(catalog, candidate, version, library, own_build=True):
+            continue
+        job = build_job(catalog, route)
+        if obstacle := _release_obstacle(candidate, releases[version]) or build_obstacle(catalog, candidate, job):
+            obstacles.append(obstacle)
+            continue
+        return Verdict(route, f"{what} ({version}) is built for {', '.join(candidate.kernel_targets)}, as {library}.")
+    unsound = f"has no release with working ROCm support that matches {BITSANDBYTES}{pin}"
+    return Verdict(None, f"{what} {next(iter(obstacles), unsound)}.")

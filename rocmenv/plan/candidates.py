@@ -1,32 +1,42 @@
 """Chooses release, Python, torch, ROCm and bitsandbytes together."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from urllib.parse import urlsplit
 
 from msgspec import structs
 
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.requirements import distance, minor_of
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import RocmenvError, UsageError
-from rocmenv.plan.coverage import Fit
-from rocmenv.plan.field import survey
-from rocmenv.plan.interpreters import typed_python
-from rocmenv.plan.options import Refusal, ReleasePlan
-from rocmenv.plan.reasons import explained_candidate
-from rocmenv.plan.refusals import reject_empty_field, sentences, title
-from rocmenv.plan.spread import spread
-from rocmenv.plan.values import Candidate, Hardware, Needs, Pythons, Release, Wishes
-from rocmenv.plan.wishes import stack_wish
+from rocmenv.catalog.profile_schema import ProfileLimits
+from rocmenv.plan.limits import typed_python
+from rocmenv.plan.messages import require_some_stack, sentences, title
+from rocmenv.plan.models import Candidate, Hardware, Pythons, Release, StackRequest
+from rocmenv.plan.release import Refusal, ReleasePlan, StackPythons, explained_candidate
+from rocmenv.plan.stacks import Compatible, filter_stacks, options_for, stack_filter
 
 # Reaching a release costs a request for its metadata.
 MAX_RELEASES = 60
 # How many tries a release gets before the next older one has its turn. What is left comes after them all.
 _TRIES_FOR_FIRST, _TRIES_FOR_OLDER = 8, 2
 
-_Try = tuple[ReleasePlan, Fit, str, str]
+_Try = tuple[ReleasePlan, Compatible, str, str]
+
+# The places at which the best stack is tried again, on its next Python.
+_PYTHON_PLACES = (2, 6, 10)
+
+_LOOKED_AT = 8
 
 
 def rank_candidates(
-    catalog: Catalog, releases: Iterable[Release], needs: Needs, hardware: Hardware, wishes: Wishes, pythons: Pythons
+    catalog: Catalog,
+    releases: Iterable[Release],
+    needs: ProfileLimits,
+    hardware: Hardware,
+    wishes: StackRequest,
+    pythons: Pythons,
 ) -> Iterator[Candidate]:
     """Best first, and lazily: `releases`, newest first, is read only as far as the caller goes.
 
@@ -35,12 +45,12 @@ def rank_candidates(
     if not hardware.targets and wishes.bitsandbytes not in ("auto", "wheel"):
         raise UsageError("usage", f"--bitsandbytes {wishes.bitsandbytes} builds for a GPU.", "Drop it or --gpu cpu.")
     wishes = structs.replace(wishes, python=typed_python(wishes.python))
-    field = survey(catalog, needs, hardware, stack_wish(wishes, cpu=not hardware.targets))
+    field = filter_stacks(catalog, needs, hardware, stack_filter(wishes, cpu=not hardware.targets))
     remaining = islice(releases, MAX_RELEASES)
     newest = next(remaining, None)
     if newest is None:
         raise RocmenvError("no-release", "There is no release to install.", "Check the name and the version.")
-    reject_empty_field(catalog, field, newest.name)
+    require_some_stack(catalog, field, newest.name)
     # An old release that lists no dependencies has only left them out of its metadata.
     judged = chain([newest], (release for release in remaining if release.requires_dist or not newest.requires_dist))
     plans = (ReleasePlan(catalog, field, release, wishes, pythons) for release in judged)
@@ -60,7 +70,7 @@ def _tries(plans: Iterator[ReleasePlan]) -> Iterator[_Try]:
             first_refusal = first_refusal or options
             continue
         why = _why_release(plan.release, first_served, first_refusal)
-        tries = [(plan, fit, python, why) for fit, python in spread(options)]
+        tries = [(plan, fit, python, why) for fit, python in diversify(options)]
         share = _TRIES_FOR_OLDER if first_served else _TRIES_FOR_FIRST
         first_served = first_served or plan.release
         yield from tries[:share]
@@ -90,3 +100,49 @@ def _with_older_release(error: RocmenvError, older: Iterator[ReleasePlan]) -> Ro
     extras = f"[{','.join(release.extras)}]" if release.extras else ""
     works = f"The newest release that works as things are is {release.name}{extras}=={release.version}"
     return type(error)(error.id, error.summary, sentences(error.hint, works))
+
+
+def diversify(options: list[StackPythons]) -> list[tuple[Compatible, str]]:
+    """Every stack with every Python, once. The best stays first."""
+    distinct = _distinct(options)
+    ordered = [*distinct, *(option for option in options if option not in distinct)]
+    tries = [(option.fit, option.pythons[0]) for option in ordered]
+    for place, python in zip(_PYTHON_PLACES, options[0].pythons[1:], strict=False):
+        tries.insert(place, (options[0].fit, python))
+    early = {(fit.stack.name, python) for fit, python in tries}
+    return tries + [(o.fit, python) for o in ordered for python in o.pythons if (o.fit.stack.name, python) not in early]
+
+
+def _distinct(options: list[StackPythons]) -> list[StackPythons]:
+    """From each source the best, and then torch releases ever further apart: one minor away, two, three."""
+    taken: dict[tuple[str, str], list[str]] = defaultdict(list)
+    distinct = []
+    for option in options:
+        stack = option.fit.stack
+        earlier = taken[urlsplit(stack.index).netloc, stack.layout]
+        if all(distance(stack.torch, other)[0] >= len(earlier) for other in earlier):
+            earlier.append(stack.torch)
+            distinct.append(option)
+    return distinct
+
+
+def next_stack(failed: Candidate, candidates: Iterable[Candidate]) -> str:
+    """A sentence, or nothing. `candidates` are best ranked without the user's --rocm and --torch."""
+    try:
+        others = [each for each in islice(candidates, _LOOKED_AT) if each.stack.name != failed.stack.name]
+    except RocmenvError:
+        return ""
+    chosen = min(others, key=lambda each: _likeness(each, failed), default=None)
+    if chosen is None:
+        return ""
+    older = f", with {chosen.release.name}=={chosen.release.version}" if chosen.release != failed.release else ""
+    return f"The next stack worth trying is torch {chosen.stack.name}: {options_for(chosen.stack)}{older}."
+
+
+def _likeness(other: Candidate, failed: Candidate) -> tuple[bool, ...]:
+    """Wrong numbers and crashes mostly come from ROCm's libraries, so another ROCm is worth more than another torch."""
+    return (
+        other.release != failed.release,
+        bool(other.override) and not failed.override,
+        minor_of(other.stack.rocm) == minor_of(failed.stack.rocm),
+    )

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import distance, numbers, typed_range, version_matches
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.conditions import within
 from rocmenv.catalog.stacks import Stack
-from rocmenv.errors import UsageError
-from rocmenv.plan.coverage import Fit, Misfit, covers, fit
-from rocmenv.plan.values import Hardware
-from rocmenv.plan.versions import distance, numbers, typed_range
+from rocmenv.plan.models import Hardware
+from rocmenv.plan.stacks import Compatible, Incompatible, compatibility, has_kernels
 
 _NUMBER = r"\d{1,4}(?:\.\d{1,4}){1,3}"
 _PAIRS = (
@@ -51,9 +50,9 @@ def matrix(catalog: Catalog, filters: Filters) -> list[Row]:
     stacks = [stack for stack in stacks if _in_any(stack.rocm, rocm) and _in_any(stack.torch, torch)]
     stacks.sort(key=lambda stack: (numbers(stack.rocm), numbers(stack.torch)))
     results = [_fit(catalog, stack, filters.targets) for stack in stacks]
-    rows = [row for each in results if isinstance(each, Fit) for row in _rows(each, filters)]
+    rows = [row for each in results if isinstance(each, Compatible) for row in _rows(each, filters)]
     if not rows:
-        why = f" {results[-1].why}." if results and isinstance(results[-1], Misfit) else ""
+        why = f" {results[-1].why}." if results and isinstance(results[-1], Incompatible) else ""
         raise UsageError("empty-matrix", f"No combination passes those filters.{why}", "Drop one to see what exists.")
     return rows
 
@@ -80,16 +79,18 @@ def _ranges(texts: Sequence[str], option: str) -> list[str]:
 
 
 def _in_any(version: str, ranges: list[str]) -> bool:
-    return not ranges or any(within(version, each) for each in ranges)
+    return not ranges or any(version_matches(version, each) for each in ranges)
 
 
-def _fit(catalog: Catalog, stack: Stack, targets: tuple[str, ...]) -> Fit | Misfit:
+def _fit(catalog: Catalog, stack: Stack, targets: tuple[str, ...]) -> Compatible | Incompatible:
     if targets:
-        return fit(catalog, stack, Hardware(targets=targets))
-    return Fit(stack=stack, kernel_targets=tuple(target for target in stack.targets if covers(stack, target)))
+        return compatibility(catalog, stack, Hardware(targets=targets))
+    return Compatible(
+        stack=stack, kernel_targets=tuple(target for target in stack.targets if has_kernels(stack, target))
+    )
 
 
-def _rows(each: Fit, filters: Filters) -> Iterator[Row]:
+def _rows(each: Compatible, filters: Filters) -> Iterator[Row]:
     stack, gpus = each.stack, ",".join(filters.targets or each.kernel_targets)
     for python in _pythons(stack, filters):
         yield Row(

@@ -4,16 +4,15 @@ from collections.abc import Collection
 
 from msgspec import Struct
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
+from rocmenv.base.requirements import glob_matches, version_matches
+from rocmenv.base.results import Change
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.conditions import among, within
-from rocmenv.catalog.rules import Action, Case, Outcome, PackageRule
-from rocmenv.names import canonical
-from rocmenv.plan import bitsandbytes_route
-from rocmenv.plan.build_order import build_obstacle
-from rocmenv.plan.recipe import BuildJob
-from rocmenv.plan.values import Candidate
-from rocmenv.results import Change
+from rocmenv.catalog.rules import Action, PackageRule, RuleAction, RuleCase
+from rocmenv.plan.bitsandbytes import BITSANDBYTES, build_job, choose_route
+from rocmenv.plan.builds import build_obstacle
+from rocmenv.plan.models import BuildRequest, Candidate
 
 
 class Decision(Struct, frozen=True, kw_only=True):
@@ -23,7 +22,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     from_stack_index: bool = False  # of the replacement, or of the package itself where it is kept
     index: str = ""  # likewise for another index, before any mirror is applied
     constraint: str = ""  # a version range, without the name
-    build: BuildJob | None = None
+    build: BuildRequest | None = None
     env: dict[str, str] = {}  # to be set if the package is installed
 
 
@@ -32,12 +31,12 @@ def decide(catalog: Catalog, candidate: Candidate, asked_for: Collection[str] = 
 
     The stack's own family is left to the caller, as are CUDA runtimes that only `Rules.is_cuda_runtime` knows.
     """
-    rules, asked = catalog.rules, {canonical(name) for name in asked_for}
+    rules, asked = catalog.rules, {canonicalize_name(name) for name in asked_for}
     runtimes = (*rules.cuda_runtime_names, *sorted(filter(rules.is_cuda_runtime, asked)))
     return {
         **dict.fromkeys(runtimes, Decision(action="drop", reason=f"{rules.groups['cuda_runtime'].reason}.")),
         **{name: _triton(catalog, candidate, name) for name in rules.triton_names},
-        bitsandbytes_route.NAME: _bitsandbytes(catalog, candidate),
+        BITSANDBYTES: _bitsandbytes(catalog, candidate),
         **{name: _by_rule(catalog, candidate, rule, asked=name in asked) for name, rule in rules.packages.items()},
     }
 
@@ -47,8 +46,8 @@ def explained(reason: str, loses: str = "", instead: str = "") -> str:
 
 
 def _by_rule(catalog: Catalog, candidate: Candidate, rule: PackageRule, *, asked: bool) -> Decision:
-    outcome: Outcome = next((case for case in rule.cases if _applies(case, candidate, asked=asked)), rule)
-    job = BuildJob(recipe=outcome.recipe) if outcome.action == "build" else None
+    outcome: RuleAction = next((case for case in rule.cases if _applies(case, candidate, asked=asked)), rule)
+    job = BuildRequest(recipe=outcome.recipe) if outcome.action == "build" else None
     if job and (obstacle := build_obstacle(catalog, candidate, job)):
         reason = f"PyPI's build is for CUDA, and it {obstacle}"
         return Decision(action="drop", reason=explained(reason, rule.loses, rule.unbuilt or rule.instead))
@@ -64,14 +63,14 @@ def _by_rule(catalog: Catalog, candidate: Candidate, rule: PackageRule, *, asked
     )
 
 
-def _applies(case: Case, candidate: Candidate, *, asked: bool) -> bool:
+def _applies(case: RuleCase, candidate: Candidate, *, asked: bool) -> bool:
     stack, targets = candidate.stack, candidate.kernel_targets
     return (
         (asked or not case.when_asked)
-        and (not case.when_gpus or (bool(targets) and all(among(target, case.when_gpus) for target in targets)))
+        and (not case.when_gpus or (bool(targets) and all(glob_matches(target, case.when_gpus) for target in targets)))
         and (not case.when_layouts or stack.layout in case.when_layouts)
-        and within(stack.torch, case.when_torch)
-        and within(stack.hip, case.when_hip)
+        and version_matches(stack.torch, case.when_torch)
+        and version_matches(stack.hip, case.when_hip)
     )
 
 
@@ -89,14 +88,14 @@ def _triton(catalog: Catalog, candidate: Candidate, name: str) -> Decision:
 def _bitsandbytes(catalog: Catalog, candidate: Candidate) -> Decision:
     route = candidate.bitsandbytes
     if route is None:
-        why = bitsandbytes_route.choose_route(catalog, candidate, "", "auto")
+        why = choose_route(catalog, candidate, "", "auto")
         reason = "No build of it suits this stack." + ("" if why.route else f" {why.text}")
         return Decision(action="drop", reason=f"{reason} You lose 4-bit and 8-bit loading, and its optimizers.")
     if route.kind == "wheel":
         reason = f"Its wheel holds {route.library}." if route.library else "Any wheel runs on the CPU."
         return Decision(action="keep", reason=reason, constraint=route.constraint)
     reason = f"It is built ({route.kind}, {route.version}) for {', '.join(candidate.kernel_targets)}."
-    return Decision(action="build", reason=reason, build=bitsandbytes_route.build_job(catalog, route))
+    return Decision(action="build", reason=reason, build=build_job(catalog, route))
 
 
 def translate_extras(catalog: Catalog, requirement: str) -> tuple[str, tuple[Change, ...]]:
@@ -107,9 +106,9 @@ def translate_extras(catalog: Catalog, requirement: str) -> tuple[str, tuple[Cha
         parsed = Requirement(requirement)
     except InvalidRequirement:
         return requirement, ()
-    name = canonical(parsed.name)
+    name = canonicalize_name(parsed.name)
     rule = catalog.rules.extras.get(name)
-    unwanted = sorted(extra for extra in parsed.extras if rule and among(canonical(extra), rule.extras))
+    unwanted = sorted(extra for extra in parsed.extras if rule and glob_matches(canonicalize_name(extra), rule.extras))
     if not rule or not unwanted:
         return requirement, ()
     parsed.extras -= set(unwanted)

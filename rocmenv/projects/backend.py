@@ -1,8 +1,14 @@
 """Learns a project's dependencies from its setup.py or build backend, with no torch and no network."""
 
+import os
 import re
+import shutil
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -10,19 +16,20 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from rocmenv import process
-from rocmenv.catalog.rules import Rules
-from rocmenv.errors import RocmenvError
-from rocmenv.projects.build_needs import build_requirements
-from rocmenv.projects.declared import BuildSystem, Declared
-from rocmenv.projects.facts import requirement_for_import
-from rocmenv.projects.places import shown
-from rocmenv.projects.pyproject import merged
-from rocmenv.projects.script_environment import script_environment
-from rocmenv.projects.shadow import make_shadow
+from rocmenv.base import process
+from rocmenv.base.credentials import without_credentials
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import scratch_folder
+from rocmenv.base.text import read_text
+from rocmenv.catalog.rules import Rules, requirement_for_import
+from rocmenv.projects.entries import ParsedRequirement, can_apply, parse_entry
+from rocmenv.projects.metadata import BuildSystem, Inspect, ProjectMetadata, shown
+from rocmenv.projects.pyproject import merge_extras
 from rocmenv.projects.translate import needs_stack
-from rocmenv.text import without_credentials
+from rocmenv.session import Session
+from rocmenv.uv.runner import write_lines
 
 TIME_LIMIT_SECONDS = 120
 MAX_MISSING_MODULES = 12
@@ -33,6 +40,26 @@ _SHOWN_LINES = 8
 _SCRIPT = Path(__file__).with_name("ask_backend.py")
 
 InstallTools = Callable[[Sequence[str], Path], None]  # requirements, and the folder that they go into
+
+_INSTALLERS = ("pip", "pip3", "uv", "conda", "mamba")
+_NOT_INHERITED = ("PIP_", "UV_", "GIT_", "VIRTUAL_ENV")
+# For an installer that is started by its full path.
+_NO_SOURCES = {
+    "PIP_CONFIG_FILE": os.devnull,
+    "PIP_NO_INDEX": "1",
+    "UV_NO_CONFIG": "1",
+    "UV_NO_CACHE": "1",
+    "UV_OFFLINE": "1",
+    "GIT_ALLOW_PROTOCOL": "none",
+}
+_NO_HISTORY_NEEDED = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0", "PDM_BUILD_SCM_VERSION": "0"}
+
+_TOP_LEVEL_IMPORT = re.compile(r"^(?:import|from)[ \t]+(\w+)", re.MULTILINE)
+
+MAX_COPIED_BYTES = 256 << 10  # for one file
+MAX_COPIED_ENTRIES = 5000
+MAX_FOLDER_ENTRIES = 1000
+_PARENTS = 2  # a monorepo's setup.py reads ../README.md
 
 
 class _Answer(Struct, frozen=True):
@@ -47,17 +74,17 @@ class _Answer(Struct, frozen=True):
 class Backend:
     """One project's. `facts` are what pretended modules say, by dotted name; `scratch` is an empty folder."""
 
-    def __init__(self, declared: Declared, rules: Rules, facts: Mapping[str, object], scratch: Path) -> None:
+    def __init__(self, declared: ProjectMetadata, rules: Rules, facts: Mapping[str, object], scratch: Path) -> None:
         self._declared, self._rules, self._facts, self._scratch = declared, rules, facts, scratch
         self._system = declared.build_system or BuildSystem()
         self._root = scratch / "root"
-        self._shadow = make_shadow(declared.folder, self._root)
+        self._shadow = make_temp_copy(declared.folder, self._root)
         wanted = build_requirements(replace(declared, build_system=self._system))
         self._tools = [entry.text for entry in wanted if not needs_stack(entry.name, rules)]
         self._pretended = [entry.name.replace("-", "_") for entry in wanted if needs_stack(entry.name, rules)]
         self._undeclared: list[str] = []
 
-    def ask(self, install: InstallTools) -> Declared:
+    def ask(self, install: InstallTools) -> ProjectMetadata:
         """Tries again for each module that is missing: a known one is installed, and any other is pretended."""
         folders: dict[tuple[str, ...], Path] = {}
         while True:
@@ -97,7 +124,7 @@ class Backend:
             raise self._failure(f"It was still running after {TIME_LIMIT_SECONDS} seconds.")
         return msgspec.json.decode(answer.read_bytes(), type=_Answer), done.stdout + done.stderr
 
-    def _completed(self, answer: _Answer) -> Declared:
+    def _completed(self, answer: _Answer) -> ProjectMetadata:
         declared = self._declared
         supplied = tuple(filter(None, map(requirement_for_import, self._undeclared)))
         opened = (Path(self._real(path)) for path in answer.opened if path.startswith(f"{self._root}/"))
@@ -106,7 +133,7 @@ class Backend:
             name=canonicalize_name(answer.name),
             requires_python=answer.requires_python,
             dependencies=tuple(_ECHOED_PIN.sub("", self._real(text)) for text in answer.requires_dist),
-            extras=merged([*((extra, ()) for extra in answer.extras if extra), *declared.extras.items()]),
+            extras=merge_extras([*((extra, ()) for extra in answer.extras if extra), *declared.extras.items()]),
             build_system=declared.build_system and replace(self._system, requires=self._system.requires + supplied),
             isolated=not self._undeclared,
             inputs=(*declared.inputs, *(path for path in opened if path.is_file() and _may_list_dependencies(path))),
@@ -127,3 +154,135 @@ class Backend:
 def _may_list_dependencies(path: Path) -> bool:
     """A change to the README or to the code of an editable project calls for no new environment."""
     return path.suffix not in (".md", ".rst", ".py", ".pyc")
+
+
+def script_environment(tools: Path, scratch: Path) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    idle = _idle_installers(scratch / "idle")
+    paths = {
+        "TMPDIR": str(scratch),
+        "PATH": os.pathsep.join([str(idle), str(tools / "bin"), *os.get_exec_path()]),
+        "PYTHONPATH": os.pathsep.join([str(idle), str(tools)]),
+    }
+    return inherited | _NO_SOURCES | _NO_HISTORY_NEEDED | paths
+
+
+def _idle_installers(folder: Path) -> Path:
+    """They succeed and do nothing. A real `python -m pip` would change rocmenv's own environment."""
+    folder.mkdir(exist_ok=True)
+    for name in _INSTALLERS:
+        (folder / f"{name}.py").touch()
+        (folder / name).write_text("#!/bin/sh\n")
+        (folder / name).chmod(0o755)
+    return folder
+
+
+def build_requirements(declared: ProjectMetadata) -> list[ParsedRequirement]:
+    written = declared.build_system.requires if declared.build_system else ()
+    entries = (parse_entry(text, shown(declared.file)) for text in written)
+    return [entry for entry in entries if can_apply(entry.marker)]
+
+
+def builds_in_isolation(declared: ProjectMetadata, rules: Rules) -> bool:
+    """Not if it needs the stack: what it compiles has to match the very torch that is installed."""
+    script = declared.folder / "setup.py"
+    imported = _TOP_LEVEL_IMPORT.findall(read_text(script)) if script.is_file() else []
+    if not declared.isolated or any(map(rules.is_family, imported)):
+        return False
+    return not any(needs_stack(entry.name, rules) for entry in build_requirements(declared))
+
+
+def inspector(session: Session) -> Inspect:
+    def inspect(declared: ProjectMetadata) -> ProjectMetadata:
+        session.reporter.step(f"Asking {shown(declared.file)} for its dependencies")
+        with scratch_folder() as scratch:
+            backend = Backend(declared, session.catalog.rules, _torch_facts(session), scratch)
+            return backend.ask(partial(_install_tools, session=session, scratch=scratch))
+
+    return inspect
+
+
+def _install_tools(requirements: Sequence[str], target: Path, session: Session, scratch: Path) -> None:
+    """Wheels only, since a build's own requirements would escape the exclusions."""
+    rules = session.catalog.rules
+    excluded = [*rules.family_names, *rules.triton_names, *rules.cuda_runtime_names, *rules.replaced_names]
+    files = ["-r", write_lines(scratch / "tools.txt", requirements)]
+    files += ["--excludes", write_lines(scratch / "excluded.txt", excluded)]
+    session.uv.run(
+        ["pip", "install", "--python", sys.executable, "--target", target, "--only-binary", ":all:", *files],
+        doing="installing the project's build tools",
+    )
+
+
+def _torch_facts(session: Session) -> dict[str, object]:
+    """A script that asks is told of a ROCm build of torch, and of no GPU."""
+    released = (stack for stack in session.catalog.stacks if stack.hip and not stack.nightly)
+    newest = max(released, key=lambda stack: (Version(stack.torch), Version(stack.hip)))
+    return {
+        "torch.__version__": f"{newest.torch.rpartition('.')[0]}.{PRETENDED_PATCH}+{newest.local}",
+        "torch.version.hip": f"{newest.hip}.0",
+        "torch.version.cuda": None,
+        "torch.cuda.is_available()": False,
+        "torch.cuda.device_count()": 0,
+        "torch.utils.cpp_extension.CUDA_HOME": None,
+        "torch.utils.cpp_extension.IS_HIP_EXTENSION": True,
+    }
+
+
+def make_temp_copy(folder: Path, root: Path) -> Path:
+    """Gives the folder's own path under `root`. Small files near the top are copied; all else is linked."""
+    shadow = root / folder.relative_to("/")
+    shadow.mkdir(parents=True)
+    for real, likeness in islice(zip(folder.parents, shadow.parents, strict=False), _PARENTS):
+        for entry in _entries(real):
+            if entry.name != ".git" and not (likeness / entry.name).exists():
+                (likeness / entry.name).symlink_to(entry.path)
+    _copy_top(folder, shadow)
+    return shadow
+
+
+def _copy_top(folder: Path, shadow: Path) -> None:
+    waiting, copied = deque([(_entries(folder, limit=None), shadow)]), 0
+    while waiting:
+        entries, target = waiting.popleft()
+        for place, entry in enumerate(entries):
+            if entry.name == ".git":
+                _copy_history(Path(entry.path), target / entry.name)
+            elif place < MAX_COPIED_ENTRIES and _is_small_file(entry):
+                shutil.copy(entry, target / entry.name)
+            elif copied < MAX_COPIED_ENTRIES and (inside := _source_entries(entry)) is not None:
+                (target / entry.name).mkdir()
+                waiting.append((inside, target / entry.name))
+                copied += len(inside)
+            else:
+                (target / entry.name).symlink_to(entry.path)
+
+
+def _is_small_file(entry: os.DirEntry[str]) -> bool:
+    return entry.is_file() and entry.stat().st_size <= MAX_COPIED_BYTES and os.access(entry, os.R_OK)
+
+
+def _source_entries(entry: os.DirEntry[str]) -> list[os.DirEntry[str]] | None:
+    """None for what is not a folder of sources: a link, a venv, or a data set."""
+    if not entry.is_dir(follow_symlinks=False) or os.path.exists(os.path.join(entry, "pyvenv.cfg")):
+        return None
+    inside = _entries(Path(entry.path))
+    return inside if len(inside) < MAX_FOLDER_ENTRIES else None
+
+
+def _copy_history(git: Path, target: Path) -> None:
+    """Enough for `git describe`. Through a link, `git submodule update` would rewrite the user's repository."""
+    if git.is_dir():
+        (target / "objects/info").mkdir(parents=True)
+        (target / "objects/info/alternates").write_bytes(os.fsencode(git / "objects") + b"\n")
+        for name in ("HEAD", "packed-refs", "shallow", "refs"):
+            with suppress(OSError):
+                (shutil.copytree if name == "refs" else shutil.copyfile)(git / name, target / name)
+
+
+def _entries(folder: Path, limit: int | None = MAX_FOLDER_ENTRIES) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(islice(entries, limit))
+    except OSError:
+        return []

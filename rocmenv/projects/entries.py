@@ -1,6 +1,8 @@
-"""One requirement, in any of the forms that pip takes: a name, a URL, a repository or a path."""
+"""One requirement, in any of the forms that pip takes, and its marker before the Python is chosen."""
 
 import re
+from collections.abc import Collection
+from functools import lru_cache
 from pathlib import PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -10,8 +12,13 @@ from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentN
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocmenv.projects.lines import excerpt, expand_variables, invalid
-from rocmenv.projects.markers import can_apply
+from rocmenv.projects.requirements_txt import excerpt, expand_variables, invalid
+
+_MINORS = tuple(f"3.{minor}" for minor in range(7, 20))
+_PYTHONS = tuple(f"{minor}.{micro}" for minor in _MINORS for micro in (0, 99))
+_FULL_VERSION = re.compile(r"3\.\d+\.\d+")
+_EXTRA = re.compile(r'\bextra (==|!=) "([^"]*)"|"([^"]*)" (==|!=) extra\b')
+_TRUE, _FALSE = 'os_name != ""', 'os_name == ""'
 
 ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*\s*(?:\[[^\]]*\]\s*)?)@\s*(.+)")
@@ -26,14 +33,54 @@ _LEGACY_BOUND = re.compile(r"((?:[<>]=?|~=)\s*\d+(?:\.\d+)*)(?:\+[\w.]+|\.\*)")
 _READ_AS_OPTION = re.compile(r"\s[-#]|(?:@|://)(?:-|%2[dD])|\\")
 
 
-class Wheel(Struct, frozen=True):
+@lru_cache(maxsize=1024)
+def _outcomes(marker: str) -> frozenset[bool]:
+    parsed = Marker(marker)
+    pythons = (*_PYTHONS, *_FULL_VERSION.findall(marker)[:8]) if "python" in marker else _PYTHONS[:1]
+    return frozenset(_holds(parsed, python) for python in pythons)
+
+
+def _holds(marker: Marker, python: str) -> bool:
+    return marker.evaluate({"python_version": python.rpartition(".")[0], "python_full_version": python})
+
+
+def can_apply(marker: str) -> bool:
+    """Whether it holds on this platform under some Python."""
+    return not marker or True in _outcomes(marker)
+
+
+def both(first: str, second: str) -> str:
+    return f"({first}) and ({second})" if first and second else first or second
+
+
+def negated(marker: str) -> str:
+    """The standard has no "not", so this lists the Pythons on which the marker fails here."""
+    parsed = Marker(marker or _TRUE)
+    failing = [minor for minor in _MINORS if not _holds(parsed, f"{minor}.99")]
+    return (
+        "" if failing == list(_MINORS) else " or ".join(f'python_version == "{minor}"' for minor in failing) or _FALSE
+    )
+
+
+def for_extras(marker: str, extras: Collection[str]) -> str:
+    """What is left of a marker in normal form once the extras are known."""
+
+    def decide(match: re.Match[str]) -> str:
+        chosen = canonicalize_name(match[2] or match[3] or "") in extras
+        return _TRUE if chosen == ((match[1] or match[4]) == "==") else _FALSE
+
+    decided = _EXTRA.sub(decide, marker)
+    return "" if decided != marker and _outcomes(decided) == {True} else decided
+
+
+class WheelName(Struct, frozen=True):
     filename: str
     name: str
     version: str
     python: str  # "3.10" if it is for that Python alone
 
 
-class Entry(Struct, frozen=True, kw_only=True):
+class ParsedRequirement(Struct, frozen=True, kw_only=True):
     where: str
     written: str = ""  # for messages: its variables, which may hold secrets, are not filled in
     name: str = ""  # canonical; empty where a URL or path does not tell
@@ -57,14 +104,14 @@ class Entry(Struct, frozen=True, kw_only=True):
         return f"{self._head} @ {self.url}{self._tail}" if self.name else self.url + self._head + self._tail
 
     @property
-    def wheel(self) -> Wheel | None:
+    def wheel(self) -> WheelName | None:
         match = _WHEEL.fullmatch(PurePosixPath(self.path or unquote(urlsplit(self.url).path)).name)
         if not match:
             return None
         python = f"3.{match[3][3:]}" if re.fullmatch(r"cp3\d+", match[3]) and match[4] != "abi3" else ""
-        return Wheel(match[0], canonicalize_name(match[1]), match[2], python)
+        return WheelName(match[0], canonicalize_name(match[1]), match[2], python)
 
-    def without_location(self) -> "Entry":
+    def without_location(self) -> "ParsedRequirement":
         """A wheel's version is kept, but not its build's label."""
         specifier = f"=={self.wheel.version.partition('+')[0]}" if self.wheel else self.specifier
         return replace(self, url="", path="", editable=False, specifier=specifier)
@@ -78,7 +125,7 @@ class Entry(Struct, frozen=True, kw_only=True):
         return f" ; {self.marker}" if self.marker else ""
 
 
-def parse_entry(written: str, where: str, editable: bool = False) -> Entry:
+def parse_entry(written: str, where: str, editable: bool = False) -> ParsedRequirement:
     try:
         text = expand_variables(written, where).strip()
         # After -e, a bare word is a folder.
@@ -97,7 +144,7 @@ def without_legacy_bounds(text: str) -> str:
     return _LEGACY_BOUND.sub(r"\1", text)
 
 
-def _parse(text: str, where: str) -> Entry:
+def _parse(text: str, where: str) -> ParsedRequirement:
     named = None if _URL.match(text) else _NAMED.fullmatch(text)
     if named and (_URL.match(named[2]) or _is_path(named[2])):
         head = _by_name(named[1], where)
@@ -113,12 +160,12 @@ def _is_path(text: str) -> bool:
     return location.startswith((".", "~")) or "/" in location or "\\" in location or location.endswith(ARCHIVES)
 
 
-def _by_name(text: str, where: str) -> Entry:
+def _by_name(text: str, where: str) -> ParsedRequirement:
     head, semicolon, marker = text.partition(";")
     parsed = Requirement(without_legacy_bounds(head) + semicolon + marker)
     if parsed.url:
         raise ValueError
-    return Entry(
+    return ParsedRequirement(
         where=where,
         name=canonicalize_name(parsed.name),
         extras=tuple(sorted(map(canonicalize_name, parsed.extras))),
@@ -127,7 +174,7 @@ def _by_name(text: str, where: str) -> Entry:
     )
 
 
-def _by_location(text: str, where: str) -> Entry:
+def _by_location(text: str, where: str) -> ParsedRequirement:
     location, *marker = (part.strip() for part in _MARKER_AFTER_URL.split(text, maxsplit=1))
     egg = parse_qs(location.partition("#")[2]).get("egg", [""])[0]
     extras, name = _TRAILING_EXTRAS.search(egg or location), _EGG.match(egg)

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
-from rocmenv.projects.declared import Index, Source
-from rocmenv.projects.markers import both
+from rocmenv.projects.entries import both
+from rocmenv.projects.metadata import DependencySource, Index
 
 _CLAUSE = re.compile(r"(\^|~=|~|===?|!=|<=?|>=?|=)?\s*([^\s,<>=!^~]+)")
 
@@ -77,8 +77,8 @@ class Poetry(Struct, frozen=True, kw_only=True, rename="kebab"):
     def indexes(self) -> tuple[Index, ...]:
         return tuple(Index(name=s.name, url=s.url, explicit=s.priority == "explicit") for s in self.source)
 
-    def sources(self, folder: Path) -> dict[str, tuple[Source, ...]]:
-        sources: dict[str, tuple[Source, ...]] = {}
+    def sources(self, folder: Path) -> dict[str, tuple[DependencySource, ...]]:
+        sources: dict[str, tuple[DependencySource, ...]] = {}
         for group, table in [("", self.dependencies), *self._group_tables()]:
             for name, item in _items(table):
                 if item.git or item.url or item.path or item.source.lower() not in ("", "pypi"):
@@ -134,8 +134,8 @@ def _requirement(name: str, item: _Dependency) -> str:
     return name + extras + specifier(item.version) + (item.marker and f" ; {item.marker}")
 
 
-def _source(item: _Dependency, group: str, folder: Path) -> Source:
-    return Source(
+def _source(item: _Dependency, group: str, folder: Path) -> DependencySource:
+    return DependencySource(
         git=item.git,
         rev=item.rev or item.tag or item.branch,
         subdirectory=item.subdirectory,

@@ -9,31 +9,30 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from rocmenv.base.credentials import without_credentials
+from rocmenv.base.results import Change
 from rocmenv.catalog.rules import Rules
-from rocmenv.plan.recipe import LocalProject, Recipe
-from rocmenv.plan.values import Release
-from rocmenv.projects.entries import Entry, without_legacy_bounds
-from rocmenv.projects.lines import excerpt, invalid
+from rocmenv.plan.models import LocalProject, Release, RequirementSet
+from rocmenv.projects.entries import ParsedRequirement, without_legacy_bounds
+from rocmenv.projects.requirements_txt import excerpt, invalid
 from rocmenv.projects.translate import from_stack
-from rocmenv.results import Change
-from rocmenv.text import without_credentials
 
 T = TypeVar("T")
 
 
 class Project(Struct, frozen=True, kw_only=True):
     release: Release
-    recipe: Recipe
+    recipe: RequirementSet
     inputs: tuple[Path, ...]  # every file that was read
 
 
 @dataclass
-class Draft:
+class ProjectBuilder:
     """What has been read and translated so far."""
 
-    requirements: list[Entry] = field(default_factory=list)
-    constraints: list[Entry] = field(default_factory=list)
-    overrides: list[Entry] = field(default_factory=list)
+    requirements: list[ParsedRequirement] = field(default_factory=list)
+    constraints: list[ParsedRequirement] = field(default_factory=list)
+    overrides: list[ParsedRequirement] = field(default_factory=list)
     excludes: dict[str, str] = field(default_factory=dict)
     projects: dict[str, LocalProject] = field(default_factory=dict)
     folders: dict[str, Path] = field(default_factory=dict)  # of every named project, even one with nothing to build
@@ -43,7 +42,7 @@ class Draft:
     changes: list[Change] = field(default_factory=list)
     inputs: list[Path] = field(default_factory=list)
 
-    def add(self, entry: Entry, role: str) -> None:
+    def add(self, entry: ParsedRequirement, role: str) -> None:
         {"requirements": self.requirements, "constraints": self.constraints, "overrides": self.overrides}[role].append(
             entry
         )
@@ -73,7 +72,7 @@ class Draft:
             requires_dist=_distinct(entry.by_name for entry in for_planner if entry.name),
             extras=extras,
         )
-        recipe = Recipe(
+        recipe = RequirementSet(
             requirements=_distinct(entry.text for entry in requirements),
             constraints=_distinct(entry.text for entry in constraints),
             # An override of the stack would take away the device extra, and hide a conflict.
@@ -87,9 +86,9 @@ class Draft:
         )
         return Project(release=release, recipe=recipe, inputs=_distinct(self.inputs))
 
-    def _wanted(self, entries: list[Entry]) -> list[Entry]:
+    def _wanted(self, entries: list[ParsedRequirement]) -> list[ParsedRequirement]:
         """Without the local projects, and with overrides in place, which the planner would not know of."""
-        overrides: dict[str, list[Entry]] = {}
+        overrides: dict[str, list[ParsedRequirement]] = {}
         for entry in self.overrides:
             if entry.name and not entry.marker:
                 overrides.setdefault(entry.name, []).append(entry)
@@ -101,7 +100,7 @@ class Draft:
         ]
 
 
-def _hashes(entries: Iterable[Entry]) -> dict[str, tuple[str, ...]]:
+def _hashes(entries: Iterable[ParsedRequirement]) -> dict[str, tuple[str, ...]]:
     hashes: dict[str, list[str]] = {}
     for entry in entries:
         if entry.hashes:

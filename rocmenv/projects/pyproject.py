@@ -1,24 +1,26 @@
-"""Reads what a folder declares, without running any of its code."""
+"""Reads what a folder declares, and whether it is a clone of a known application, without running its code."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct, field
 from packaging.utils import canonicalize_name
 
-from rocmenv.projects.declared import BuildSystem, Declared, Index, Need
-from rocmenv.projects.lines import excerpt, invalid
+from rocmenv.base.text import convert, read_text, read_toml
+from rocmenv.catalog.profile_schema import Profile
+from rocmenv.projects.metadata import BuildSystem, Index, Need, ProjectMetadata
 from rocmenv.projects.poetry import Poetry
+from rocmenv.projects.requirements_txt import excerpt, invalid
 from rocmenv.projects.uv_table import UvTable, sources_and_indexes
-from rocmenv.text import read_text
-from rocmenv.tomlfile import convert, read_toml
 
 REQUIREMENTS_FILE = "requirements.txt"
 MAX_GROUPS = 200
 _SETUP_FILES = ("setup.py", "setup.cfg")
 _BUILD_IMPORT = re.compile(r"\b(?:setuptools|distutils|skbuild)\b")
 _METADATA_SECTION = re.compile(r"^\[options\]", re.MULTILINE)
+
+_REMOTE = re.compile(r"^[ \t]*url[ \t]*=[ \t]*(\S+)", re.MULTILINE)
 
 
 class _Project(Struct, frozen=True, kw_only=True, rename="kebab"):
@@ -87,7 +89,7 @@ def _read(path: Path) -> _Pyproject:
     return convert(read_toml(path), _Pyproject, path) if path.is_file() else _Pyproject()
 
 
-def read_declared(folder: Path) -> Declared:
+def read_declared(folder: Path) -> ProjectMetadata:
     path = folder / "pyproject.toml"
     file = _read(path)
     if not re.fullmatch(r"([a-z0-9]+(-[a-z0-9]+)*)?", file.name):
@@ -97,13 +99,13 @@ def read_declared(folder: Path) -> Declared:
     build_system = (file.build_system or BuildSystem()) if _is_package(file, folder) else None
     dynamic = _is_dynamic(file) if file.name else build_system is not None
     inputs = tuple(folder / name for name in (path.name, *_SETUP_FILES) if (folder / name).is_file())
-    return Declared(
+    return ProjectMetadata(
         folder=folder,
         file=next((folder / name for name in _SETUP_FILES if dynamic and folder / name in inputs), path),
         name=file.name,
         requires_python=file.project.requires_python or poetry.requires_python(),
         dependencies=() if dynamic else _dependencies(file, folder),
-        extras=merged([*([] if dynamic else _extras(file, folder)), *_groups(file, path)]),
+        extras=merge_extras([*([] if dynamic else _extras(file, folder)), *_groups(file, path)]),
         sources=poetry.sources(folder) | sources,
         indexes=indexes + poetry.indexes() + file.tool.pdm.source,
         constraints=uv.constraint_dependencies,
@@ -115,7 +117,7 @@ def read_declared(folder: Path) -> Declared:
     )
 
 
-def merged(extras: Iterable[tuple[str, tuple[Need, ...]]]) -> dict[str, tuple[Need, ...]]:
+def merge_extras(extras: Iterable[tuple[str, tuple[Need, ...]]]) -> dict[str, tuple[Need, ...]]:
     result: dict[str, tuple[Need, ...]] = {}
     for name, needs in extras:
         result[canonicalize_name(name)] = result.get(canonicalize_name(name), ()) + needs
@@ -181,3 +183,29 @@ def _groups(file: _Pyproject, path: Path) -> Iterator[tuple[str, tuple[Need, ...
     yield from file.tool.poetry.groups()
     if file.tool.uv.dev_dependencies:
         yield "dev", file.tool.uv.dev_dependencies
+
+
+def package_profile(name: str, profiles: Mapping[str, Profile]) -> Profile | None:
+    app = profiles.get(name)
+    return app if app and app.package and canonicalize_name(app.package) == name else None
+
+
+def checkout_profile(folder: Path, profiles: Mapping[str, Profile]) -> Profile | None:
+    """By the name that it states or, lacking one, by its repository's or its own. The profile's files must be there."""
+    stated = stated_name(folder)
+    names = [stated] if stated else [*_origin(folder), re.sub(r"-(main|master)$", "", folder.name)]
+    for app in map(profiles.get, names):
+        if app and app.checkout and all(_has(folder, file) for file in app.checkout.requirements):
+            return app
+    return None
+
+
+def _origin(folder: Path) -> list[str]:
+    """The first remote alone: submodules are listed in the same file."""
+    config = folder / ".git/config"
+    remote = _REMOTE.search(read_text(config)) if config.is_file() else None
+    return [re.split(r"[/:]", remote[1].rstrip("/"))[-1].removesuffix(".git")] if remote else []
+
+
+def _has(folder: Path, written: str) -> bool:
+    return any(folder.glob(re.sub(r"\$\{\w+\}", "*", written)))

@@ -1,41 +1,66 @@
-"""Follows requirement files and project folders through each other, into one draft."""
+"""Follows requirement files and project folders through each other, into one project."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
-from rocmenv.catalog.rules import Rules
-from rocmenv.errors import UsageError
-from rocmenv.plan.recipe import LocalProject
-from rocmenv.projects.build_needs import builds_in_isolation
-from rocmenv.projects.conda import CondaPackage, conda_package
-from rocmenv.projects.declared import Declared, Need
-from rocmenv.projects.entries import Entry, parse_entry
-from rocmenv.projects.facts import is_build_folder
-from rocmenv.projects.lines import Line, excerpt, expand_variables, invalid, parse_lines
-from rocmenv.projects.markers import both, can_apply, for_extras
-from rocmenv.projects.options import add_index, apply_options, hashes_of
-from rocmenv.projects.places import Scope, bases_for, choices, shown
-from rocmenv.projects.project import Draft, Project
+from rocmenv.base.credentials import hide_tokens_of, without_credentials
+from rocmenv.base.errors import UsageError
+from rocmenv.base.text import read_text
+from rocmenv.catalog.rules import Rules, is_build_folder
+from rocmenv.plan.models import LocalProject
+from rocmenv.projects.backend import builds_in_isolation, inspector
+from rocmenv.projects.entries import ParsedRequirement, both, can_apply, for_extras, negated, parse_entry
+from rocmenv.projects.metadata import (
+    DependencySource,
+    Index,
+    Inspect,
+    Need,
+    ProjectMetadata,
+    Scope,
+    bases_for,
+    choices,
+    shown,
+)
+from rocmenv.projects.project import Project, ProjectBuilder
 from rocmenv.projects.pyproject import REQUIREMENTS_FILE, is_project, read_declared
-from rocmenv.projects.sources import with_sources
-from rocmenv.projects.translate import translate
-from rocmenv.text import read_text
+from rocmenv.projects.requirements_txt import (
+    CondaPackage,
+    Line,
+    conda_package,
+    excerpt,
+    expand_variables,
+    invalid,
+    parse_lines,
+)
+from rocmenv.projects.translate import serves_other_builds, translate
+from rocmenv.session import Session
+from rocmenv.uv.runner import default_index
 
 MAX_DEPTH = 32
 MAX_FILES = 2000
 MAX_CHARACTERS = 16 << 20
 MAX_REQUIREMENTS = 25_000
 
-Inspect = Callable[[Declared], Declared]  # asks a project's build backend for what its files do not state
+_HASH = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
+_ADDRESS = re.compile(r"https?://[^\s/?#]+\S*|file:///\S*")
+_FORMATS = {"--index-url": "simple", "--extra-index-url": "simple", "--find-links": "flat"}
+_NEEDS_NO_ACTION = ("--requirement", "--constraint", "--editable", "--hash", "--require-hashes")
+_INSTEAD = {
+    "--pre": "; to get a pre-release, name it in the requirement",
+    "--trusted-host": "; to trust that host, set UV_INSECURE_HOST",
+    "--no-index": "; to use one index alone, pass --index-url",
+}
 
 
 class Reader:
     def __init__(self, rules: Rules, inspect: Inspect) -> None:
         self._rules, self._inspect = rules, inspect
-        self._draft = Draft()
-        self._declared: dict[Path, Declared] = {}
+        self._draft = ProjectBuilder()
+        self._declared: dict[Path, ProjectMetadata] = {}
         self._registered: set[Path] = set()
         self._visited: set[tuple[object, ...]] = set()
         self._characters = self._entries = 0
@@ -47,7 +72,7 @@ class Reader:
     def read_lines(self, lines: Iterable[str], source: str, base: Path) -> None:
         self._text("\n".join(lines), source, base, Scope(bases=(base,)))
 
-    def declared(self, folder: Path) -> Declared:
+    def declared(self, folder: Path) -> ProjectMetadata:
         if folder not in self._declared:
             declared = read_declared(folder)
             self._declared[folder] = self._inspect(declared) if declared.dynamic else declared
@@ -56,7 +81,9 @@ class Reader:
     def read_folder(self, folder: Path, extras: tuple[str, ...]) -> None:
         declared, listed = self.declared(folder), folder / REQUIREMENTS_FILE
         declared.check_extras(extras)
-        self._folder(folder, Entry(where=shown(folder), extras=extras, editable=True), Scope(bases=(folder,)))
+        self._folder(
+            folder, ParsedRequirement(where=shown(folder), extras=extras, editable=True), Scope(bases=(folder,))
+        )
         if listed.is_file() and not declared.states_dependencies:
             self.read_file(listed, folder)
 
@@ -113,7 +140,7 @@ class Reader:
         else:
             self._draft.leave_out(package.name, "a conda package that is not a Python one", where)
 
-    def _entry(self, entry: Entry, scope: Scope) -> None:
+    def _entry(self, entry: ParsedRequirement, scope: Scope) -> None:
         self._entries += 1
         if self._entries > MAX_REQUIREMENTS:
             raise _too_much(entry.where, f"{MAX_REQUIREMENTS} requirements")
@@ -130,7 +157,7 @@ class Reader:
             elif translated:
                 self._draft.add(translated, scope.role)
 
-    def _path(self, entry: Entry, scope: Scope) -> None:
+    def _path(self, entry: ParsedRequirement, scope: Scope) -> None:
         found = choices(entry.path, scope.bases)
         usable = next((path for path in found if not path.is_dir() or is_project(path)), None)
         if usable is None and entry.name and is_build_folder(entry.path):
@@ -146,7 +173,7 @@ class Reader:
             self._draft.inputs += [usable] if usable.is_file() else []
             self._draft.add(replace(entry, path="", url=usable.as_uri()), scope.role)
 
-    def _folder(self, folder: Path, entry: Entry, scope: Scope) -> None:
+    def _folder(self, folder: Path, entry: ParsedRequirement, scope: Scope) -> None:
         declared = self.declared(folder)
         extras = tuple(extra for extra in entry.extras if extra in declared.extras)
         for extra in sorted({*entry.extras} - {*extras}):
@@ -159,7 +186,7 @@ class Reader:
             needs = (*declared.dependencies, *(need for extra in extras for need in declared.extras[extra]))
             self._needs(needs, declared, entered)
 
-    def _register(self, declared: Declared, entry: Entry, scope: Scope) -> None:
+    def _register(self, declared: ProjectMetadata, entry: ParsedRequirement, scope: Scope) -> None:
         """All that a project asks for whichever extras are chosen."""
         draft, where = self._draft, shown(declared.file)
         draft.inputs += declared.inputs
@@ -181,7 +208,7 @@ class Reader:
                 draft.note(declared.name, "it is built inside the environment, against what is installed there", where)
                 self._needs(declared.build_system.requires, declared, scope)
 
-    def _needs(self, needs: Iterable[Need], declared: Declared, scope: Scope) -> None:
+    def _needs(self, needs: Iterable[Need], declared: ProjectMetadata, scope: Scope) -> None:
         where = shown(declared.file)
         for need in needs:
             if isinstance(need, Path):
@@ -201,3 +228,93 @@ def _nested_file(written: str, where: str, bases: tuple[Path, ...]) -> Path:
 
 def _too_much(where: str, limit: str) -> UsageError:
     return UsageError("input-too-large", f"{where}: over the limit of {limit}.", "Is it the right file?")
+
+
+def hashes_of(line: Line) -> tuple[str, ...]:
+    hashes = tuple(value.lower() for name, value in line.options if name == "--hash")
+    for value in hashes:
+        if not _HASH.fullmatch(value):
+            raise invalid(line.where, f"{excerpt(value)} is not a hash", "Write it as sha256: and 64 hex digits.")
+    return hashes
+
+
+def apply_options(line: Line, scope: Scope, draft: ProjectBuilder, rules: Rules) -> None:
+    for name, value in line.options:
+        if name in _FORMATS:
+            add_index(Index(url=value, format=_FORMATS[name]), line.where, scope, draft, rules)
+        elif name not in _NEEDS_NO_ACTION:
+            draft.leave_out(name, "this option is not applied" + _INSTEAD.get(name, ""), line.where)
+
+
+def add_index(index: Index, where: str, scope: Scope, draft: ProjectBuilder, rules: Rules) -> None:
+    # One that is left out anyway needs no token.
+    url = index.url if serves_other_builds(index.url, rules) else expand_variables(index.url, where)
+    hide_tokens_of(url)
+    if serves_other_builds(url, rules):
+        draft.leave_out(index.url, "it serves builds for another GPU or another torch", where)
+    elif not is_default_index(url):
+        _require_host(url, where)
+        found = draft.find_links if index.format == "flat" else draft.index_urls
+        found.append(
+            url if _ADDRESS.fullmatch(url) and url.isprintable() else _folder_url(url, index.url, where, scope)
+        )
+
+
+def _require_host(url: str, where: str) -> None:
+    """Stop at a login that ends early, since its first part would be looked up as a host, and be shown."""
+    if "://" in url and "@" in url.split("/", 3)[-1] and "@" not in without_credentials(url):
+        hint = "In a user name or password, write / as %2F."
+        raise invalid(where, f"the login for {excerpt(url)} holds a slash", hint)
+
+
+def _folder_url(path: str, written: str, where: str, scope: Scope) -> str:
+    found = choices(path, scope.bases) if path else []
+    if not found:
+        raise invalid(where, f"{excerpt(written)} is neither a URL nor a folder that exists")
+    return found[0].as_uri()
+
+
+def with_sources(entry: ParsedRequirement, scope: Scope) -> Iterator[tuple[ParsedRequirement, Index | None]]:
+    """The requirement once for each source that can apply, and as it was written for wherever none does."""
+    owner, elsewhere = scope.owner, entry.marker
+    if owner and not (entry.url or entry.path):
+        for source in filter(lambda source: _is_chosen(source, scope), owner.sources.get(entry.name, ())):
+            located = parse_entry(
+                f"{source.location or entry.name}{source.marker and f' ; {source.marker}'}", entry.where
+            )
+            own = for_extras(located.marker, scope.extras)
+            if not can_apply(both(elsewhere, own)):
+                continue
+            index = next((index for index in owner.indexes if source.index and index.name == source.index), None)
+            yield _moved(replace(entry, marker=both(elsewhere, own)), located, source), index
+            elsewhere = both(elsewhere, negated(own))
+    if can_apply(elsewhere):
+        yield replace(entry, marker=elsewhere), None
+
+
+def _is_chosen(source: DependencySource, scope: Scope) -> bool:
+    condition = source.extra or source.group
+    return not condition or canonicalize_name(condition) in scope.extras
+
+
+def _moved(entry: ParsedRequirement, located: ParsedRequirement, source: DependencySource) -> ParsedRequirement:
+    if not source.location:
+        return entry
+    # The version stays with a repository, in case it has to go by name after all.
+    return replace(entry, url=located.url, path=located.path, editable=source.editable)
+
+
+def is_default_index(url: str) -> bool:
+    """Naming it must not take the user off their own mirror."""
+    return url.lower().rstrip("/").partition("://")[2] == default_index().rstrip("/").partition("://")[2]
+
+
+def read_requirement_lines(
+    lines: Iterable[str], session: Session, *, files: Sequence[Path] = (), base: Path | None = None, name: str = ""
+) -> Project:
+    """`lines` are what a user typed. Relative paths start from `base`, or else from where pip's user would stand."""
+    reader = Reader(session.catalog.rules, inspector(session))
+    for path in files:
+        reader.read_file(path, base)
+    reader.read_lines(lines, name or "the command line", base or Path.cwd())
+    return reader.finish(name or " and ".join(path.name for path in files) or "the command line")

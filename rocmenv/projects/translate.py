@@ -7,20 +7,19 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from rocmenv.catalog.rules import Rules
-from rocmenv.projects.entries import Entry, without_legacy_bounds
-from rocmenv.projects.facts import is_stack_index, leftover, repository_package
-from rocmenv.projects.lines import invalid
-from rocmenv.results import Change
-from rocmenv.text import without_credentials
+from rocmenv.base.credentials import without_credentials
+from rocmenv.base.results import Change
+from rocmenv.catalog.rules import Rules, is_stack_index, leftover, repository_package
+from rocmenv.projects.entries import ParsedRequirement, without_legacy_bounds
+from rocmenv.projects.requirements_txt import invalid
 
-_Step = Callable[[Entry, Rules], tuple[Entry, str] | None]
+_Step = Callable[[ParsedRequirement, Rules], tuple[ParsedRequirement, str] | None]
 _BUILD_LABEL = re.compile(r"\+(?=[\w.]{0,60}?(?:cu\d|cuda|cpu|rocm|xpu|pt\d|torch|nv\d))[\w.]+", re.IGNORECASE)
 _EXACT = re.compile(r"===?v?(\d+(?:\.\d+)*)(?![\d.]*\*)[^,]*")
 _GIT_PREFIXES = {"git+git://": "git+https://", "git://": "git+https://", "git+git@": "git+ssh://git@"}
 
 
-def translate(entry: Entry, rules: Rules) -> tuple[Entry | None, tuple[Change, ...]]:
+def translate(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement | None, tuple[Change, ...]]:
     """None where it is left out. Names with a package rule stay: the resolver swaps or drops those."""
     reasons = []
     if rules.is_cuda_runtime(entry.name):
@@ -43,7 +42,7 @@ def serves_other_builds(url: str, rules: Rules) -> bool:
     return rules.is_cuda_url(url) or is_stack_index(url)
 
 
-def _is_replaced_file(entry: Entry, rules: Rules) -> bool:
+def _is_replaced_file(entry: ParsedRequirement, rules: Rules) -> bool:
     """Whether a URL or path holds something that must come from elsewhere."""
     if from_stack(entry.name, rules):
         return True
@@ -66,7 +65,7 @@ def needs_stack(name: str, rules: Rules) -> bool:
     return from_stack(name, rules) or rules.is_cuda_runtime(name) or name in rules.replaced_names
 
 
-def _repository(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _repository(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     if entry.url.startswith(("hg+", "svn+", "bzr+")):
         raise invalid(entry.where, "only git repositories can be installed", "Check it out, and give its folder.")
     if not entry.url.startswith(("git+", "git:")) or "subdirectory=" in entry.url:
@@ -77,7 +76,7 @@ def _repository(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
     return None
 
 
-def _git_spelling(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _git_spelling(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     for old, new in _GIT_PREFIXES.items():
         if entry.url.startswith(old):
             rest = entry.url.removeprefix(old)
@@ -86,13 +85,13 @@ def _git_spelling(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
     return None
 
 
-def _editable_url(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _editable_url(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     if entry.editable and entry.url:
         return replace(entry, editable=False), "installed as a copy; to edit it, clone it and give its folder"
     return None
 
 
-def _file(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _file(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     if not (entry.url or entry.path) or not _is_replaced_file(entry, rules):
         return None
     wheel = entry.wheel
@@ -100,19 +99,19 @@ def _file(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
     return entry.without_location(), f"{what} is not for this stack, so it goes by name"
 
 
-def _triton(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _triton(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     if entry.name in rules.triton_names and (entry.specifier or entry.hashes):
         return replace(entry, specifier=""), f"{entry.specifier} is let go, since torch decides Triton's version"
     return None
 
 
-def _legacy_bound(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _legacy_bound(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     if entry.specifier and without_legacy_bounds(entry.written) != entry.written:
         return entry, f"a bound takes no + or .*, so it is read as {entry.specifier}"
     return None
 
 
-def _version(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _version(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     specifier = _BUILD_LABEL.sub("", entry.specifier)
     if rules.is_family(entry.name):
         # Nightlies and vendors' builds (2.5.0.dev20240801, 2.1.0a0+32f93b1) stand for the release they led to.
@@ -123,13 +122,13 @@ def _version(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
     return replace(entry, specifier=specifier), f"{entry.specifier} becomes {specifier}"
 
 
-def _stack_hashes(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _stack_hashes(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     if entry.hashes and rules.is_family(entry.name):
         return entry, "its hashes are those of another build, so they are not checked"
     return None
 
 
-def _device_extras(entry: Entry, rules: Rules) -> tuple[Entry, str] | None:
+def _device_extras(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     extras = tuple(extra for extra in entry.extras if not extra.startswith("device-"))
     if extras != entry.extras and rules.is_family(entry.name):
         return replace(entry, extras=extras), "its device extras are replaced by this GPU's"

@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from rocmenv.projects.declared import Index, Source
-from rocmenv.projects.lines import invalid
-from rocmenv.tomlfile import convert, read_toml
+from rocmenv.base.text import convert, read_toml
+from rocmenv.projects.metadata import DependencySource, Index
+from rocmenv.projects.requirements_txt import invalid
 
 
 class _Workspace(Struct, frozen=True):
@@ -21,7 +21,7 @@ class _Workspace(Struct, frozen=True):
 
 
 class UvTable(Struct, frozen=True, kw_only=True, rename="kebab"):
-    sources: dict[str, Source | tuple[Source, ...]] = {}
+    sources: dict[str, DependencySource | tuple[DependencySource, ...]] = {}
     index: tuple[Index, ...] = ()
     index_url: str = ""
     extra_index_url: tuple[str, ...] = ()
@@ -56,7 +56,9 @@ class _Neighbour(Struct, frozen=True):
     tool: _Tools = _Tools()
 
 
-def sources_and_indexes(folder: Path, table: UvTable) -> tuple[dict[str, tuple[Source, ...]], tuple[Index, ...]]:
+def sources_and_indexes(
+    folder: Path, table: UvTable
+) -> tuple[dict[str, tuple[DependencySource, ...]], tuple[Index, ...]]:
     """The project's own, over those of the workspace that it belongs to."""
     root, root_table = _workspace_root(folder, table)
     members = _members(root, root_table)
@@ -89,8 +91,8 @@ def _members(root: Path, table: UvTable) -> dict[str, Path]:
     return {canonicalize_name(_neighbour(folder).project.name): folder for folder in folders}
 
 
-def _sources(folder: Path, table: UvTable, members: dict[str, Path]) -> dict[str, tuple[Source, ...]]:
-    def anchored(name: str, source: Source) -> Source:
+def _sources(folder: Path, table: UvTable, members: dict[str, Path]) -> dict[str, tuple[DependencySource, ...]]:
+    def anchored(name: str, source: DependencySource) -> DependencySource:
         if not source.workspace:
             return replace(source, path=source.path and str(folder / source.path))
         if name not in members:

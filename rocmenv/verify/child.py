@@ -1,7 +1,8 @@
-"""A Python process that is watched, and never waited for: one stuck in the GPU driver outlives SIGKILL."""
+"""A check's Python process, and why it failed. It is never waited for: one stuck in the GPU driver outlives SIGKILL."""
 
 import contextlib
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -10,8 +11,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from rocmenv.base.credentials import without_credentials
+
 _TAIL_BYTES = 64 << 10
 _DYING_SECONDS = 2
+
+SCRIPT_NAME = "rocmenv_check.py"
+_EVIDENCE_LINES = 12
+_LINE_LENGTH = 400
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f]")
+_PROGRESS_BAR = re.compile(r"^.{0,80}\d%\|.*\| *\S+ \[[^]]*\]")
+_FATAL = "Fatal Python error: "
+_TRACEBACK = "Traceback (most recent call last):\n"
+_CAUSED = "The above exception was the direct cause of the following exception:"
+_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)', re.MULTILINE)
 
 
 class Launcher(NamedTuple):
@@ -65,3 +78,64 @@ class Child:
     def _reap(self) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_DYING_SECONDS)
+
+
+def check_detail(reason: str, output: str = "") -> str:
+    """The reason on one line, then the end of the output."""
+    first, *rest = _lines(reason) or [""]
+    evidence = [line for line in _lines(output) if line != first]
+    return "\n".join([first, *rest[:_EVIDENCE_LINES], *evidence[-_EVIDENCE_LINES:]])
+
+
+def last_line(output: str) -> str:
+    return "".join(_lines(output)[-1:])
+
+
+def hang_reason(seconds: float, stderr: str) -> str:
+    said, place = _split_at_dump(stderr)
+    return check_detail(f"hung{place}, and was stopped after {seconds:g} s", said)
+
+
+def exit_reason(returncode: int, stdout: str, stderr: str) -> str:
+    said, place = _split_at_dump(stderr)
+    if returncode >= 0:
+        return check_detail(
+            _exception(said) or last_line(said) or last_line(stdout) or f"exited with {returncode}", said
+        )
+    if -returncode == signal.SIGKILL:
+        return check_detail("was killed (SIGKILL), as happens when memory runs out", said)
+    # ROCm's libraries say why just before they abort.
+    last_words = f": {last_line(said)}" if -returncode == signal.SIGABRT and last_line(said) else ""
+    return check_detail(f"crashed ({signal.strsignal(-returncode)}){place}{last_words}", f"{stdout}\n{said}")
+
+
+def _exception(stderr: str) -> str:
+    """The one that ended a script, and its first cause. Libraries log others, and advice and warnings follow it."""
+    _, *tracebacks = stderr.split(_TRACEBACK)
+    while tracebacks and SCRIPT_NAME not in tracebacks[-1].partition("\n")[0]:
+        tracebacks.pop()
+    chain = tracebacks[-1:]
+    while len(chain) < len(tracebacks) and _CAUSED in (earlier := tracebacks[-len(chain) - 1]):
+        chain.append(earlier)
+    messages = (
+        next((line for line in text.splitlines() if line[:1].strip()), "") for text in chain[:1] + chain[1:][-1:]
+    )
+    return "; caused by ".join(messages)
+
+
+def _split_at_dump(stderr: str) -> tuple[str, str]:
+    """What came before faulthandler's dump, and the place that the dump names."""
+    said, _, dump = stderr.partition(_FATAL)
+    frames = _FRAME.findall(dump.rpartition("Current thread")[2])
+    for path, line, function in frames:
+        if not path.startswith("<"):
+            return said, f" in {function} ({'/'.join(path.split('/')[-2:])}:{line})"
+    return said, ""
+
+
+def _lines(text: str) -> list[str]:
+    lines = (
+        _PROGRESS_BAR.sub("", line[:_LINE_LENGTH]).rstrip()
+        for line in without_credentials(_ESCAPES.sub("", text)).splitlines()
+    )
+    return list(filter(None, lines))

@@ -1,10 +1,15 @@
-"""Which checks an environment gets."""
+"""Which checks an environment gets, and the check that a probe's report makes."""
 
 from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
-from rocmenv.catalog.app_format import AppCheck
+from rocmenv.base.results import Check
+from rocmenv.catalog.profile_schema import ProfileCheck
+from rocmenv.contents.code_objects import gpu_targets, has_code_for
+from rocmenv.verify.child import check_detail
 
 _COMPILING = 300  # seconds, where a first use compiles kernels or reads gigabytes from a cold network disk
 _PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
@@ -47,7 +52,7 @@ def stack_probes(installed: Collection[str], gpu_count: int) -> list[Probe]:
     return probes + (_gpu_only(installed, gpu_count) if gpu_count else [])
 
 
-def app_probes(checks: Sequence[AppCheck], stack: Sequence[Probe]) -> list[Probe]:
+def app_probes(checks: Sequence[ProfileCheck], stack: Sequence[Probe]) -> list[Probe]:
     ids = {probe.id for probe in stack}
     return [
         Probe(
@@ -88,3 +93,29 @@ def _gpu_only(installed: Collection[str], gpu_count: int) -> list[Probe]:
     if gpu_count > 1:  # last, because a bad link between GPUs can hang them both
         probes.append(Probe("gpu-copy", ("devices", "copies"), after="gpu-kernel"))
     return probes
+
+
+class ProbeReport(Struct, frozen=True):
+    outcome: Literal["passed", "failed", "unavailable"]
+    detail: str
+    printed: dict[str, int]  # bytes written to each stream so far
+    evidence: str = ""
+    library: str = ""  # a HIP library that was loaded, which succeeds whatever GPUs it holds code for
+    last: bool = False  # the process runs no more probes
+
+
+def judge(id: str, report: ProbeReport, expected: Expected) -> Check:
+    if report.library:
+        return _judge_library(id, report, expected.targets)
+    text = check_detail(report.detail, report.evidence)
+    if report.outcome == "unavailable":
+        return Check(id, "not-run", text, unavailable=True)
+    return Check(id, report.outcome, text)
+
+
+def _judge_library(id: str, report: ProbeReport, targets: tuple[str, ...]) -> Check:
+    held = gpu_targets(Path(report.library))
+    if missing := [target for target in targets if not has_code_for(held, target)]:
+        others = f", only for {', '.join(sorted(held))}" if held else ", or for any GPU"
+        return Check(id, "failed", f"{report.detail}, but it holds no code for {', '.join(missing)}{others}")
+    return Check(id, "passed", f"{report.detail}, with code for {', '.join(targets)}")

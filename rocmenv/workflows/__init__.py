@@ -1,1 +1,1 @@
-"""Whole jobs: gather facts, decide, act, then commit or roll back."""
+"""Whole jobs. Each change to an environment reads as resolve, install, verify, commit."""

@@ -5,29 +5,34 @@ import shutil
 from pathlib import Path
 
 from msgspec import Struct, structs
+from packaging.utils import canonicalize_name
 
-from rocmenv.builds.given import given_source
-from rocmenv.builds.inspection import glibc_allows
-from rocmenv.builds.jobs import obtain
-from rocmenv.builds.sources import Source, recipe_source
-from rocmenv.builds.store import Built
+from rocmenv.base.credentials import without_credentials
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.requirements import minor_of
+from rocmenv.builds.cache import Built
+from rocmenv.builds.compile import glibc_allows
+from rocmenv.builds.jobs import obtain_wheel
+from rocmenv.builds.sources import SourceTree, given_source, recipe_source
 from rocmenv.catalog.builds import VERSION
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import RocmenvError, UsageError
-from rocmenv.names import canonical
+from rocmenv.catalog.gpus import override_target
+from rocmenv.catalog.stacks import Stack
+from rocmenv.contents.distributions import read_distributions, site_packages
+from rocmenv.contents.models import Torch
+from rocmenv.contents.torch import read_torch
+from rocmenv.environment.receipt import Receipt, read_receipt
 from rocmenv.plan.bitsandbytes import wanted_library
-from rocmenv.plan.build_order import Order, make_order
-from rocmenv.plan.recipe import BuildJob
-from rocmenv.plan.values import Candidate
-from rocmenv.text import without_credentials
-from rocmenv.workflows.build_environment import Environment, read_environment
-from rocmenv.workflows.context import Context
+from rocmenv.plan.builds import BuildSpec, build_spec
+from rocmenv.plan.models import BuildRequest, Candidate, Release
+from rocmenv.plan.stacks import has_kernels
+from rocmenv.session import Session
 
 ANY_SOURCE = "extension"  # the recipe for a source that has none of its own
 _NAMED = re.compile(rf"(?P<name>\w[\w.-]*) *(?:== *v?(?P<version>{VERSION}))?")
 
 
-class BuildRequest(Struct, frozen=True, kw_only=True):
+class BuildOptions(Struct, frozen=True, kw_only=True):
     source: str
     venv: Path
     recipe: str = ""
@@ -48,12 +53,12 @@ class BuildResult(Struct, frozen=True, kw_only=True):
     env: dict[str, str]  # what the package needs at run time
 
 
-def build(request: BuildRequest, context: Context) -> BuildResult:
-    environment = read_environment(request.venv, request.targets, context)
-    order, source = _ordered(request, environment, context)
+def build(request: BuildOptions, session: Session) -> BuildResult:
+    environment = read_environment(request.venv, request.targets, session)
+    order, source = _ordered(request, environment, session)
     if request.out:
         request.out.mkdir(parents=True, exist_ok=True)
-    built, cached = obtain(order, source, request.venv.resolve(), context, rebuild=request.rebuild)
+    built, cached = obtain_wheel(order, source, request.venv.resolve(), session, rebuild=request.rebuild)
     _require_glibc(built, request.glibc)
     return BuildResult(
         wheel=_delivered(built.wheel, request.out),
@@ -67,14 +72,19 @@ def build(request: BuildRequest, context: Context) -> BuildResult:
     )
 
 
-def _ordered(request: BuildRequest, environment: Environment, context: Context) -> tuple[Order, Source]:
-    catalog, text = context.catalog, request.source.strip()
+class Environment(Struct, frozen=True):
+    candidate: Candidate
+    chosen: dict[str, str]  # the versions that setup installed; empty if it did not make this environment
+
+
+def _ordered(request: BuildOptions, environment: Environment, session: Session) -> tuple[BuildSpec, SourceTree]:
+    catalog, text = session.catalog, request.source.strip()
     named = _NAMED.fullmatch(text)
-    if named and not request.recipe and (recipe := _recipes(catalog).get(canonical(named["name"]))):
+    if named and not request.recipe and (recipe := _recipes(catalog).get(canonicalize_name(named["name"]))):
         version = named["version"] or _version_in_use(recipe, environment, catalog)
         order = _order(recipe, version, environment.candidate, catalog)
-        return order, recipe_source(order, context)
-    source = given_source(text, context.progress, context.sources.mirrors)
+        return order, recipe_source(order, session)
+    source = given_source(text, session.reporter, session.config.mirrors)
     if not source:
         hint = f"Give a folder, an sdist, a git URL, or one of: {', '.join(_recipes(catalog).values())}."
         raise UsageError("unknown-source", f"There is no source {without_credentials(text)!r}.", hint)
@@ -83,10 +93,10 @@ def _ordered(request: BuildRequest, environment: Environment, context: Context) 
 
 
 def _recipes(catalog: Catalog) -> dict[str, str]:
-    return {canonical(name): name for name, recipe in catalog.builds.recipes.items() if recipe.package}
+    return {canonicalize_name(name): name for name, recipe in catalog.builds.recipes.items() if recipe.package}
 
 
-def _recipe_for(source: Source, catalog: Catalog) -> str:
+def _recipe_for(source: SourceTree, catalog: Catalog) -> str:
     """A recipe serves every branch of its own repository."""
     url = source.label.partition("@")[0].rstrip("/").removesuffix(".git").lower()
     return next((name for name, recipe in catalog.builds.recipes.items() if recipe.git.lower() == url), ANY_SOURCE)
@@ -99,12 +109,12 @@ def _version_in_use(name: str, environment: Environment, catalog: Catalog) -> st
     return version if recipe.ref and ".dev" not in version else ""  # only a release has a tag
 
 
-def _order(recipe: str, version: str, candidate: Candidate, catalog: Catalog) -> Order:
+def _order(recipe: str, version: str, candidate: Candidate, catalog: Catalog) -> BuildSpec:
     library = ""
     if candidate.stack.hip and any(route.recipe == recipe for route in catalog.bitsandbytes.routes.values()):
         release = version or catalog.builds.recipe(recipe).version
         library = wanted_library(catalog.bitsandbytes, release, candidate.stack.hip)
-    return make_order(BuildJob(recipe=recipe, version=version, library=library), candidate, catalog)
+    return build_spec(BuildRequest(recipe=recipe, version=version, library=library), candidate, catalog)
 
 
 def _require_glibc(built: Built, oldest: str) -> None:
@@ -122,3 +132,47 @@ def _delivered(wheel: Path, out: Path | None) -> Path:
         return Path(shutil.copyfile(wheel, draft)).replace(out / wheel.name)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def read_environment(venv: Path, targets: tuple[str, ...], session: Session) -> Environment:
+    """The installed torch counts, even where pip has replaced the one in the receipt."""
+    site, receipt = site_packages(venv), read_receipt(venv)
+    stack = _stack(read_torch(site, read_distributions(site)), receipt, venv, session)
+    if uncovered := [target for target in targets if stack.targets and not has_kernels(stack, target)]:
+        session.reporter.note(
+            f"torch {stack.name} has no kernels for {', '.join(uncovered)}. "
+            "Under HSA_OVERRIDE_GFX_VERSION a GPU needs code for the override's target, not its own."
+        )
+    candidate = Candidate(
+        release=Release(name=""),
+        stack=stack,
+        python=site.parent.name.removeprefix("python"),
+        kernel_targets=targets or (receipt.candidate.kernel_targets if receipt else _targets_here(session)),
+    )
+    return Environment(candidate, {package.name: package.version for package in receipt.packages} if receipt else {})
+
+
+def _stack(torch: Torch | None, receipt: Receipt | None, venv: Path, session: Session) -> Stack:
+    recorded = [receipt.candidate.stack] if receipt else []
+    if recorded and not recorded[0].torch:
+        return recorded[0]
+    if not torch or not torch.hip:
+        summary = f"{venv} has no ROCm build of torch" + (f": its torch is {torch.version}." if torch else ".")
+        raise RocmenvError("no-rocm-torch", summary, "Make one with `rocmenv setup pytorch`, and name it with --env.")
+    known = (stack for stack in (*recorded, *session.catalog.stacks) if stack.name == torch.version)
+    return next(known, None) or _uncatalogued(torch, session.catalog.stacks[0])
+
+
+def _uncatalogued(torch: Torch, model: Stack) -> Stack:
+    """A build from a vendor's image or from source. Nothing says where its SDK is, so the system's ROCm compiles."""
+    hip = minor_of(torch.hip)
+    release = torch.version.partition("+")[0]
+    return structs.replace(model, torch=release, rocm=hip, local=f"rocm{hip}", hip=hip, layout="bundled", targets=())
+
+
+def _targets_here(session: Session) -> tuple[str, ...]:
+    machine = session.machine
+    if not machine.selected:
+        raise UsageError("no-gpu", "There is no AMD GPU here to build for.", "Name the targets with --gpu gfxNNNN.")
+    override = override_target(machine.variables.get("HSA_OVERRIDE_GFX_VERSION", ""))
+    return tuple(override or gpu.gfx for gpu in machine.selected)

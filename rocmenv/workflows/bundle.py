@@ -8,24 +8,20 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rocmenv.base.errors import UsageError
+from rocmenv.base.files import link_or_copy, replace_file, scratch_folder
 from rocmenv.contents.distributions import Distribution
+from rocmenv.contents.wheels import repack, tag_of
 from rocmenv.environment.locate import name_of
-from rocmenv.errors import UsageError
-from rocmenv.files import link_or_copy, replace_file
-from rocmenv.install import lock_entries as entries
-from rocmenv.install.adoption import LAUNCHER
-from rocmenv.install.locks import Lock, as_text, plan_of
-from rocmenv.install.plan import Locked, files_of
-from rocmenv.install.portable import copy_rocmenv, write_script
-from rocmenv.install.portable_python import copy_python
-from rocmenv.install.repack import repacked, tag_of
-from rocmenv.install.uv import scratch_folder
-from rocmenv.workflows.context import Context
-from rocmenv.workflows.lock import is_bundle
-from rocmenv.workflows.lock_checkout import bundled_checkout
-from rocmenv.workflows.lock_mirrors import mirrored
-from rocmenv.workflows.request import BUNDLE_LOCK
-from rocmenv.workflows.snapshot import Snapshot, snapshot
+from rocmenv.install.resolution import Locked, files_of
+from rocmenv.installables.request import BUNDLE_LOCK
+from rocmenv.locks.checkout import bundled_checkout
+from rocmenv.locks.entries import artifact_path, intact_hash, lost_its_token, stack_file
+from rocmenv.locks.format import Lock, as_text, resolution_of
+from rocmenv.locks.portable import LAUNCHER, copy_python, copy_rocmenv, write_script
+from rocmenv.locks.validate import with_mirrored_urls
+from rocmenv.session import Session
+from rocmenv.workflows.lock import Snapshot, is_bundle, snapshot
 
 _WHEELS, _CHECKOUT = "wheels", "checkout"
 
@@ -38,11 +34,11 @@ class Bundled(Struct, frozen=True):
     bytes: int
 
 
-def bundle(link: Path, output: Path, context: Context) -> Bundled:
+def bundle(link: Path, output: Path, session: Session) -> Bundled:
     if os.path.lexists(output) and (not output.is_dir() or (os.listdir(output) and not is_bundle(output))):
         raise UsageError("not-our-folder", f"{output} exists, and may hold your files.", "Choose another with -o.")
-    now = snapshot(link, context)
-    now = dataclasses.replace(now, lock=mirrored(now.lock, context))
+    now = snapshot(link, session)
+    now = dataclasses.replace(now, lock=with_mirrored_urls(now.lock, session))
     output.parent.mkdir(parents=True, exist_ok=True)
     # Inside a folder that is there already, since it may be a mounted disk.
     with tempfile.TemporaryDirectory(prefix=".bundle-", dir=output if output.exists() else output.parent) as landing:
@@ -64,12 +60,12 @@ def _move_in(draft: Path, output: Path, aside: Path) -> None:
 
 
 def _fill(folder: Path, now: Snapshot) -> None:
-    tool, progress = now.lock.tool, now.context.progress
+    tool, reporter = now.lock.tool, now.session.reporter
     checkout = bundled_checkout(tool.checkout, folder / _CHECKOUT) if tool.checkout else None
-    progress.step("Copying Python, uv and rocmenv")
+    reporter.step("Copying Python, uv and rocmenv")
     python = copy_python(now.venv / "bin" / "python", folder)
     copy_rocmenv(folder)
-    progress.step(f"Gathering {len(now.lock.packages)} packages")
+    reporter.step(f"Gathering {len(now.lock.packages)} packages")
     packages = _gathered(folder / _WHEELS, now)
     projects = (entry["name"] for entry in now.lock.packages if "directory" in entry)
     kept = tuple(sorted({*tool.kept, *projects}))
@@ -81,7 +77,7 @@ def _fill(folder: Path, now: Snapshot) -> None:
 def _gathered(folder: Path, now: Snapshot) -> tuple[Locked, ...]:
     """Published wheels are fetched as they are. What was built from source is packed up again as installed."""
     chosen = {entry["name"]: _installed_wheel(entry, now.installed[entry["name"]]) for entry in now.lock.packages}
-    remote = (entries.stack_file(entry, place) for entry in now.lock.packages if (place := chosen[entry["name"]]))
+    remote = (stack_file(entry, place) for entry in now.lock.packages if (place := chosen[entry["name"]]))
     fetched = now.installer.downloads.finish(file for file in remote if not file.url.startswith("file:"))
     by_name = {file.name: file for file in fetched}
 
@@ -89,12 +85,12 @@ def _gathered(folder: Path, now: Snapshot) -> tuple[Locked, ...]:
         name, place, digest = entry["name"], chosen[entry["name"]], ""
         if name in by_name:
             wheel, digest = by_name[name].download_path, by_name[name].sha256
-        elif place and (path := entries.local_path(place)) and (digest := entries.intact_hash(place)):
+        elif place and (path := artifact_path(place)) and (digest := intact_hash(place)):
             wheel = path
         elif entry.get("directory", {}).get("editable"):
-            wheel = now.installer.wheel_of(plan_of(now.lock), Path(entry["directory"]["path"]), scratch / name)
+            wheel = now.installer.wheel_of(resolution_of(now.lock), Path(entry["directory"]["path"]), scratch / name)
         else:
-            wheel = repacked(now.installed[name])
+            wheel = repack(now.installed[name])
         return now.as_wheel(name, link_or_copy(wheel, folder / wheel.name), digest)
 
     with scratch_folder() as scratch:
@@ -103,8 +99,8 @@ def _gathered(folder: Path, now: Snapshot) -> tuple[Locked, ...]:
 
 def _installed_wheel(entry: Locked, installed: Distribution) -> Locked | None:
     """Of the wheels that uv could choose from, the one that it took."""
-    usable = (place for place in files_of(entry) if not entries.lost_its_token(place))
-    names = [(entries.stack_file(entry, place).filename, place) for place in usable]
+    usable = (place for place in files_of(entry) if not lost_its_token(place))
+    names = [(stack_file(entry, place).filename, place) for place in usable]
     wheels = [(name.removesuffix(".whl").split("-")[-3:], place) for name, place in names if name.endswith(".whl")]
     if len(wheels) < 2:
         return wheels[0][1] if wheels else None

@@ -1,35 +1,49 @@
-"""Verifies a generation, and records in its receipt what came of that."""
+"""Chooses an environment's run-time settings, verifies it, and records both in its receipt."""
 
+import contextlib
+import os
 import shlex
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocmenv.catalog.apps import App, find_app
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import replace_file
+from rocmenv.base.requirements import glob_matches
+from rocmenv.base.results import Check, Reporter
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.catalog.profile_schema import Profile
+from rocmenv.catalog.profiles import find_profile
+from rocmenv.catalog.settings import RunSetting
 from rocmenv.environment.locate import name_of
-from rocmenv.environment.receipt import Receipt, Status
-from rocmenv.environment.variables import run_environ
-from rocmenv.errors import RocmenvError
-from rocmenv.plan.app_situation import Situation, situation_of
-from rocmenv.plan.app_steps import next_steps
-from rocmenv.results import Check
+from rocmenv.environment.receipt import LOCK_NAME, Receipt, Setting, SettingState, Status, site_of, write_receipt
+from rocmenv.environment.variables import run_environ, write_hook
+from rocmenv.locks.format import as_text, read_lock, with_variables
+from rocmenv.plan.conditions import ProfileContext, holds, next_steps, profile_context
+from rocmenv.session import Session
 from rocmenv.verify.runner import Verification, not_run, verify
-from rocmenv.workflows.context import Context
-from rocmenv.workflows.hardware import present_gpus
-from rocmenv.workflows.run_settings import with_warnings
-from rocmenv.workflows.trial import tried
-from rocmenv.workflows.unchanged import GPU_ABSENT
+from rocmenv.workflows.result import SetupResult, result_of
+from rocmenv.workflows.state import (
+    GPU_ABSENT,
+    Conduct,
+    has_checks_left,
+    has_old_settings,
+    present_gpus,
+    settings_digest,
+    settings_to_try,
+)
 
 
-def app_of(receipt: Receipt, context: Context) -> App | None:
+def profile_of(receipt: Receipt, session: Session) -> Profile | None:
     """A profile's file may have been deleted since."""
     is_gone = receipt.app.startswith("/") and not Path(receipt.app).exists()
-    return find_app(context.catalog.apps, receipt.app) if receipt.app and not is_gone else None
+    return find_profile(session.catalog.profiles, receipt.app) if receipt.app and not is_gone else None
 
 
-def situation(link: Path, venv: Path, receipt: Receipt, context: Context) -> Situation:
-    return situation_of(
-        context.catalog,
+def receipt_context(link: Path, venv: Path, receipt: Receipt, session: Session) -> ProfileContext:
+    return profile_context(
+        session.catalog,
         receipt.candidate,
         receipt.hardware,
         env=name_of(link),
@@ -40,25 +54,27 @@ def situation(link: Path, venv: Path, receipt: Receipt, context: Context) -> Sit
     )
 
 
-def checked(link: Path, venv: Path, receipt: Receipt, context: Context, *, run: bool) -> Receipt:
-    app = app_of(receipt, context)
+def run_checks(link: Path, venv: Path, receipt: Receipt, session: Session, *, run: bool) -> Receipt:
+    app = profile_of(receipt, session)
 
     def run_checks(variant: Receipt) -> tuple[Check, ...]:
-        return verify(_verification(venv, variant, app, context), context.progress)
+        return verify(_verification(venv, variant, app, session), session.reporter)
 
     if run:
-        context.progress.step("Checking that it works")
-        receipt = tried(venv, receipt, run_checks, [check.id for check in app.checks] if app else (), context.progress)
+        session.reporter.step("Checking that it works")
+        receipt = try_settings(
+            venv, receipt, run_checks, [check.id for check in app.checks] if app else (), session.reporter
+        )
     else:
-        receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, context), "--no-verify"))
-    receipt = with_warnings(replace(receipt, status=_status(receipt.checks)), context.catalog)
-    steps = next_steps(app, situation(link, link, receipt, context)) if app else ()
+        receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, session), "--no-verify"))
+    receipt = with_warnings(replace(receipt, status=_status(receipt.checks)), session.catalog)
+    steps = next_steps(app, receipt_context(link, link, receipt, session)) if app else ()
     return replace(receipt, next_steps=steps)
 
 
-def _verification(venv: Path, receipt: Receipt, app: App | None, context: Context) -> Verification:
+def _verification(venv: Path, receipt: Receipt, app: Profile | None, session: Session) -> Verification:
     candidate, targets = receipt.candidate, receipt.hardware.targets
-    present = present_gpus(targets, context.machine) if targets else []
+    present = present_gpus(targets, session.machine) if targets else []
     return Verification(
         venv,
         stack_name=candidate.stack.name if candidate.stack.torch else "",
@@ -77,7 +93,7 @@ def _status(checks: tuple[Check, ...]) -> Status:
     return "verified" if statuses == {"passed"} else "unverified"
 
 
-def failure(link: Path, receipt: Receipt, *, replaced: bool, next_stack: str = "") -> RocmenvError | None:
+def check_failure(link: Path, receipt: Receipt, *, replaced: bool, next_stack: str = "") -> RocmenvError | None:
     failed = [check.id for check in receipt.checks if check.status == "failed"]
     if not failed:
         return None
@@ -87,3 +103,121 @@ def failure(link: Path, receipt: Receipt, *, replaced: bool, next_stack: str = "
         hint = "The earlier environment is unchanged. With --no-verify, the new one would replace it all the same."
     summary = f"{'This check' if len(failed) == 1 else 'These checks'} failed: {', '.join(failed)}."
     return RocmenvError("check-failed", summary, f"{hint} {next_stack}".strip())
+
+
+def refresh_in_place(link: Path, venv: Path, earlier: Receipt, conduct: Conduct, session: Session) -> SetupResult:
+    receipt, warnings = with_catalog_settings(earlier, session.catalog, earlier.settings), []
+    is_changed = receipt.env != earlier.env
+    if conduct.dry_run:
+        return result_of("planned" if is_changed else "unchanged", link, receipt, session.config)
+    if is_changed and not os.access(venv, os.W_OK):  # a compute node may only read it
+        warnings.append("Its run-time settings are out of date. Run this setup where the environment can be written.")
+        session.reporter.note(f"warning: {warnings[0]}")
+        receipt, is_changed = earlier, False
+    if is_changed:
+        if conduct.announce:
+            conduct.announce(result_of("planned", link, receipt, session.config))
+        write_variables(venv, receipt)
+        receipt = run_checks(link, venv, receipt, session, run=False)
+        write_receipt(venv, receipt)
+    if conduct.verify and has_checks_left(receipt, session, venv):
+        receipt = run_checks(link, venv, receipt, session, run=True)
+    receipt = with_warnings(receipt, session.catalog)
+    with contextlib.suppress(OSError):
+        write_receipt(venv, receipt)
+    error = check_failure(link, receipt, replaced=True)
+    return result_of(
+        "installed" if is_changed else "unchanged", link, receipt, session.config, warnings=warnings, error=error
+    )
+
+
+def try_settings(
+    venv: Path,
+    receipt: Receipt,
+    run: Callable[[Receipt], tuple[Check, ...]],
+    app_checks: Collection[str],
+    reporter: Reporter,
+) -> Receipt:
+    """The receipt with its checks' results. The hook gets a setting only once that is proved."""
+    trying = settings_to_try(venv, receipt)
+    on = _in_state(receipt, trying, "on")
+    on = replace(on, checks=run(on))
+    proof = [glob for setting in trying for glob in setting.proved_by]
+    if not any(glob_matches(check.id, proof) and check.status != "not-run" for check in on.checks):
+        return replace(receipt, checks=on.checks)
+    result = on
+    if suspects := {id for id in _failed(on) if glob_matches(id, proof) or id in app_checks}:
+        reporter.step(f"Checking again without {', '.join(name for setting in trying for name in setting.env)}")
+        untried, off = _in_state(receipt, trying, "untried"), _in_state(receipt, trying, "failed")
+        write_variables(venv, untried)
+        off = replace(off, checks=run(off))
+        if suspects & {check.id for check in off.checks if check.status == "passed" or check.unavailable}:
+            result = off
+        elif any(glob_matches(id, proof) for id in suspects):  # something else is at fault, so nothing is known yet
+            result = replace(untried, checks=off.checks)
+    write_variables(venv, result)
+    return result
+
+
+def _in_state(receipt: Receipt, which: Collection[Setting], state: SettingState) -> Receipt:
+    return with_settings(receipt, (replace(one, state=state) if one in which else one for one in receipt.settings))
+
+
+def _failed(receipt: Receipt) -> list[str]:
+    return [check.id for check in receipt.checks if check.status == "failed"]
+
+
+def with_catalog_settings(receipt: Receipt, catalog: Catalog, earlier: Sequence[Setting]) -> Receipt:
+    """The receipt, with the settings that the catalog has for it now. What the checks found of `earlier` is kept."""
+    chosen: list[Setting] = []
+    taken = set(receipt.own_env)
+    now = _situation(receipt, catalog)
+    # Of two entries for one variable the later wins, and so the user's over a shipped one.
+    for id, entry in reversed(catalog.run_settings.items()):
+        applies = any((not when.apps or receipt.app in when.apps) and holds(when, now) for when in entry.conditions)
+        if applies and taken.isdisjoint(entry.env):
+            chosen.insert(0, _setting(id, entry, earlier))
+            taken.update(entry.env)
+    return replace(with_settings(receipt, chosen), settings_digest=settings_digest(catalog))
+
+
+def _setting(id: str, entry: RunSetting, earlier: Iterable[Setting]) -> Setting:
+    new = Setting(id=id, env=entry.env, why=entry.why, proved_by=entry.proved_by, env_if_failed=entry.env_if_failed)
+    if not entry.proved_by:
+        return new
+    states = (old.state for old in earlier if (old.id, old.env, old.proved_by) == (id, new.env, new.proved_by))
+    return replace(new, state=next(states, "untried"))
+
+
+def with_settings(receipt: Receipt, settings: Iterable[Setting]) -> Receipt:
+    changed = replace(receipt, settings=tuple(settings))
+    return replace(changed, env=receipt.own_env | changed.settings_env)
+
+
+def with_warnings(receipt: Receipt, catalog: Catalog) -> Receipt:
+    """The receipt, with what its settings have to say about the results of its checks."""
+    now = _situation(receipt, catalog)
+    said = {id: entry.warning for id, entry in catalog.run_settings.items() if holds(entry.warn_when, now)}
+    return replace(receipt, settings=tuple(replace(one, warning=said.get(one.id, "")) for one in receipt.settings))
+
+
+def _situation(receipt: Receipt, catalog: Catalog) -> ProfileContext:
+    names = [package.name for package in receipt.packages]
+    return profile_context(catalog, receipt.candidate, receipt.hardware, packages=names, checks=receipt.checks)
+
+
+def write_variables(venv: Path, receipt: Receipt) -> None:
+    """Makes the hook and the generation's lock agree with the receipt."""
+    write_hook(venv, site_of(venv, receipt.candidate.python), receipt)
+    if (path := venv / LOCK_NAME).exists():
+        lock = read_lock(path)
+        replace_file(path, as_text(replace(lock, tool=with_variables(lock.tool, receipt))))
+
+
+def report_unchanged(link: Path, venv: Path, receipt: Receipt, conduct: Conduct, session: Session) -> SetupResult:
+    can_check = conduct.verify and not conduct.dry_run
+    if has_old_settings(receipt, session) or (can_check and has_checks_left(receipt, session, venv)):
+        return refresh_in_place(link, venv, receipt, conduct, session)
+    if receipt.status != "failed" or conduct.dry_run:
+        return result_of("unchanged", link, receipt, session.config)
+    return result_of("unchanged", link, receipt, session.config, error=check_failure(link, receipt, replaced=True))

@@ -1,4 +1,4 @@
-"""Setup from a lock or a bundle: nothing is resolved."""
+"""The resolution that a lock or a bundle holds, if it suits this machine and the command line."""
 
 import hashlib
 import shutil
@@ -6,50 +6,56 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocmenv.environment.drift import versions_in
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.files import replace_file
+from rocmenv.builds.compile import glibc_allows
 from rocmenv.environment.generations import Generations
-from rocmenv.environment.receipt import Receipt, Request, read_receipt
-from rocmenv.errors import UsageError
-from rocmenv.files import replace_file
-from rocmenv.install import adoption
-from rocmenv.install.lock_checks import checked_lock
-from rocmenv.install.lock_entries import missing_files
-from rocmenv.install.lock_table import as_toml
-from rocmenv.install.locks import Lock, plan_of
-from rocmenv.install.plan import Plan
-from rocmenv.plan.recipe import Recipe
-from rocmenv.plan.values import Wishes
-from rocmenv.workflows import lock_checkout, unchanged
-from rocmenv.workflows.attempts import Attempts
-from rocmenv.workflows.audit import reject_cuda
-from rocmenv.workflows.context import Context
-from rocmenv.workflows.drafting import drafted
-from rocmenv.workflows.fresh import host_warnings, with_interpreters
-from rocmenv.workflows.generation import Order, realize
-from rocmenv.workflows.hardware import Choice, wsl_variables
-from rocmenv.workflows.lock_mirrors import mirrored
-from rocmenv.workflows.lock_suits import hardware_for, require_granted
-from rocmenv.workflows.outcome import Outcome, difference_between, outcome_of
-from rocmenv.workflows.readiness import Readiness
-from rocmenv.workflows.setup import Options, left_as_it_is, require_usable_path
-from rocmenv.workflows.transaction import rebuild
+from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions_in
+from rocmenv.install.resolution import Resolution
+from rocmenv.install.resolver import reject_cuda
+from rocmenv.install.search import Search
+from rocmenv.locks.checkout import checkout_path, obtain_checkout, other_commit, with_checkout_at
+from rocmenv.locks.entries import missing_files
+from rocmenv.locks.format import Lock, LockMetadata, as_toml, resolution_of
+from rocmenv.locks.portable import LAUNCHER, take_over_bundle
+from rocmenv.locks.validate import checked_lock, with_mirrored_urls
+from rocmenv.plan.models import Hardware, RequirementSet, StackRequest
+from rocmenv.plan.stacks import unmet_options
+from rocmenv.session import Session
+from rocmenv.workflows.checking import report_unchanged
+from rocmenv.workflows.create import rebuild, with_interpreters, with_resolution
+from rocmenv.workflows.readiness import Readiness, host_warnings
+from rocmenv.workflows.result import SetupResult, difference_between, result_of
+from rocmenv.workflows.state import (
+    Choice,
+    SetupOptions,
+    changed_inputs,
+    choose_hardware,
+    find_damage,
+    require_usable_path,
+    satisfies_request,
+    wsl_variables,
+)
+from rocmenv.workflows.transaction import Order, realize
 
 
-def set_up_from_lock(request: Request, generations: Generations, options: Options, context: Context) -> Outcome:
+def set_up_from_lock(
+    request: Request, generations: Generations, options: SetupOptions, session: Session
+) -> SetupResult:
     venv = generations.current
     earlier = read_receipt(venv) if venv else None
-    lock = mirrored(checked_lock(Path(request.paths[0]), context.catalog.rules), context)
-    choice = hardware_for(lock.tool, options.gpu, earlier, context)
+    lock = with_mirrored_urls(checked_lock(Path(request.paths[0]), session.catalog.rules), session)
+    choice = hardware_for(lock.tool, options.gpu, earlier, session)
     require_usable_path(generations.link, on_gpu=bool(lock.tool.gpus))
     bitsandbytes = options.bitsandbytes or lock.tool.bitsandbytes
-    asked = Wishes(python=options.python, rocm=options.rocm, torch=options.torch, bitsandbytes=bitsandbytes)
+    asked = StackRequest(python=options.python, rocm=options.rocm, torch=options.torch, bitsandbytes=bitsandbytes)
     wishes, interpreters = with_interpreters(asked, venv)
     require_granted(lock.tool, wishes, upgrade=options.upgrade)
-    if venv and earlier and unchanged.covers(earlier, request) and not unchanged.changed_inputs(earlier):
+    if venv and earlier and satisfies_request(earlier, request) and not changed_inputs(earlier):
         request = earlier.request
-        if outcome := _same_lock_again(lock, generations, earlier, options, context):
+        if outcome := _same_lock_again(lock, generations, earlier, options, session):
             return outcome
-    setup = _Setup(request, lock, generations, options, context)
+    setup = _Setup(request, lock, generations, options, session)
     try:
         return setup.run(choice, wishes, interpreters)
     finally:
@@ -58,34 +64,34 @@ def set_up_from_lock(request: Request, generations: Generations, options: Option
 
 
 def _same_lock_again(
-    lock: Lock, generations: Generations, earlier: Receipt, options: Options, context: Context
-) -> Outcome | None:
+    lock: Lock, generations: Generations, earlier: Receipt, options: SetupOptions, session: Session
+) -> SetupResult | None:
     """None where installing the lock once more is the repair. That would lose whatever the user has added."""
-    venv, rules = generations.current, context.catalog.rules
+    venv, rules = generations.current, session.catalog.rules
     assert venv is not None
-    damage = unchanged.damage(venv, earlier)
+    damage = find_damage(venv, earlier)
     if not (damage or options.conduct.force or "/" in options.python):
-        return left_as_it_is(generations.link, venv, earlier, options.conduct, context)
+        return report_unchanged(generations.link, venv, earlier, options.conduct, session)
     others = versions_in(venv).keys() - {entry["name"] for entry in lock.packages} - {*earlier.guarded, *earlier.banned}
     if damage:
-        context.progress.note(f"Repairing the environment: {'; '.join(damage)}.")
+        session.reporter.note(f"Repairing the environment: {'; '.join(damage)}.")
     has_additions = any(not (rules.is_family(name) or rules.is_cuda_runtime(name)) for name in others)
     if has_additions and "/" not in options.python and Path(earlier.checkout or "/").exists():
-        return rebuild(generations, options.conduct, context)
+        return rebuild(generations, options.conduct, session)
     return None
 
 
 class _Setup:
     def __init__(
-        self, request: Request, lock: Lock, generations: Generations, options: Options, context: Context
+        self, request: Request, lock: Lock, generations: Generations, options: SetupOptions, session: Session
     ) -> None:
-        self._request, self._generations, self._options, self._context = request, generations, options, context
+        self._request, self._generations, self._options, self._session = request, generations, options, session
         self._path, self._tool = Path(request.paths[0]), lock.tool
-        self._checkout = lock_checkout.place_for(lock, request.checkout)
-        self._plan = plan_of(lock_checkout.moved_to(lock, self._checkout) if self._checkout else lock)
+        self._checkout = checkout_path(lock, request.checkout)
+        self._plan = resolution_of(with_checkout_at(lock, self._checkout) if self._checkout else lock)
         self._profile = as_toml(lock.tool.profile) if lock.tool.profile else ""
         self._require_files(lock)
-        reject_cuda(self._plan, context.catalog.rules)
+        reject_cuda(self._plan, session.catalog.rules)
 
     def _require_files(self, lock: Lock) -> None:
         plan = self._plan
@@ -101,32 +107,32 @@ class _Setup:
                 hint = "Copy the lock together with the wheels and folders that it names."
                 raise UsageError("missing-file", f"{self._path} names {path}, which is not there.", hint)
 
-    def run(self, choice: Choice, wishes: Wishes, interpreters: dict[str, Path]) -> Outcome:
-        generations, conduct, context, plan = self._generations, self._options.conduct, self._context, self._plan
+    def run(self, choice: Choice, wishes: StackRequest, interpreters: dict[str, Path]) -> SetupResult:
+        generations, conduct, session, plan = self._generations, self._options.conduct, self._session, self._plan
         python = interpreters.get(plan.candidate.python)
         if self._tool.python and "/" not in self._options.python:
             python = self._path.parent / self._tool.python  # the copy is made only later
             interpreters[plan.candidate.python] = generations.brought / self._tool.python
-        readiness = Readiness(choice.hardware, conduct, context)
+        readiness = Readiness(choice.hardware, conduct, session)
         readiness.require(plan, python)
         receipt, before = self._receipt(choice, wishes), versions_in(generations.current)
         difference = difference_between(before, plan.packages) if before else ()
-        warnings = (*(() if choice.explicit else host_warnings(context)), *self._warnings())
+        warnings = (*(() if choice.explicit else host_warnings(session)), *self._warnings())
         warnings += readiness.warnings(plan, python)
-        planned = outcome_of(
-            "planned", generations.link, receipt, context.sources, difference=difference, warnings=warnings
+        planned = result_of(
+            "planned", generations.link, receipt, session.config, difference=difference, warnings=warnings
         )
-        installer = Attempts(context, interpreters, {}, conduct.dry_run).installer_for(plan.candidate)
-        return realize(Order(plan, receipt, planned, installer, self._prepare), generations, conduct, context)
+        installer = Search(session, interpreters, {}, conduct.dry_run).installer_for(plan.candidate)
+        return realize(Order(plan, receipt, planned, installer, self._prepare), generations, conduct, session)
 
     def _warnings(self) -> list[str]:
         tool = self._tool
-        found = lock_checkout.other_commit(tool.checkout, self._checkout) if tool.checkout and self._checkout else []
-        if tool.app and not tool.profile and not self._context.catalog.apps.get(tool.app):
+        found = other_commit(tool.checkout, self._checkout) if tool.checkout and self._checkout else []
+        if tool.app and not tool.profile and not self._session.catalog.profiles.get(tool.app):
             found.append(f"This rocmenv has no profile {tool.app}, so its files and checks are left out.")
         return found
 
-    def _receipt(self, choice: Choice, wishes: Wishes) -> Receipt:
+    def _receipt(self, choice: Choice, wishes: StackRequest) -> Receipt:
         tool, plan = self._tool, self._plan
         receipt = Receipt(
             request=self._request,
@@ -139,12 +145,14 @@ class _Setup:
             kept=tool.kept,
             packages=(),
             guard=tool.guard,
-            wsl_env=wsl_variables(choice.hardware, plan.candidate.override, self._context.machine),
+            wsl_env=wsl_variables(choice.hardware, plan.candidate.override, self._session.machine),
             app=str(self._profile_path) if self._profile else tool.app,
             checkout=str(self._checkout or ""),
             inputs={str(self._path): ""},
         )
-        return replace(drafted(receipt, plan, self._context.catalog), guarded=(*plan.stack_names, *tool.guarded))
+        return replace(
+            with_resolution(receipt, plan, self._session.catalog), guarded=(*plan.stack_names, *tool.guarded)
+        )
 
     @property
     def _profile_path(self) -> Path:
@@ -156,12 +164,12 @@ class _Setup:
     def _prepare(self) -> None:
         tool, generations = self._tool, self._generations
         if tool.checkout and self._checkout:
-            lock_checkout.obtain(tool.checkout, self._checkout, self._context)
+            obtain_checkout(tool.checkout, self._checkout, self._session)
         if self._profile:
             replace_file(self._profile_path, self._profile)
         if tool.python:
-            adoption.adopt(self._path.parent, generations.brought)
-            self._context.progress.note(f"rocmenv itself will be {generations.link / 'bin' / adoption.LAUNCHER}.")
+            take_over_bundle(self._path.parent, generations.brought)
+            self._session.reporter.note(f"rocmenv itself will be {generations.link / 'bin' / LAUNCHER}.")
 
 
 def _build_file(project: Path) -> Path:
@@ -169,8 +177,53 @@ def _build_file(project: Path) -> Path:
     return project / ("setup.py" if (project / "setup.py").exists() else "pyproject.toml")
 
 
-def _with_projects(recipe: Recipe, plan: Plan) -> Recipe:
+def _with_projects(recipe: RequirementSet, plan: Resolution) -> RequirementSet:
     """A project that came as a wheel has no place any more, and is among the kept packages."""
     here = {project.name: project for project in plan.recipe.projects}
     projects = (here.get(project.name, project) for project in recipe.projects)
     return replace(recipe, projects=tuple(project for project in projects if project.location))
+
+
+def hardware_for(tool: LockMetadata, typed: str | None, earlier: Receipt | None, session: Session) -> Choice:
+    """The environment serves all of the lock's GPUs, whichever of them this machine has."""
+    if typed is None and not session.machine.selected:
+        was_named = earlier and earlier.explicit_gpu and set(earlier.hardware.targets) == set(tool.gpus)
+        if not tool.gpus or was_named:
+            return Choice(Hardware(targets=tool.gpus, gpu_count=len(tool.gpus) or 1), explicit=True)
+        _explain_no_gpu(tool, session)
+    choice = choose_hardware(typed, None, session)
+    here, stack = choice.hardware, tool.candidate.stack
+    if not set(here.targets) <= set(tool.gpus) or bool(here.targets) != bool(tool.gpus):
+        raise _other_gpus(here.targets, tool.gpus)
+    if stack.torch and not glibc_allows(here.glibc, stack.glibc):
+        summary = f"The lock's torch {stack.name} needs glibc {stack.glibc}, and this machine has {here.glibc}."
+        raise RocmenvError(
+            "lock-for-other-system", summary, "Set up on this machine and lock that, or use a container."
+        )
+    return Choice(replace(here, targets=tool.gpus), explicit=choice.explicit or set(here.targets) != set(tool.gpus))
+
+
+def _explain_no_gpu(tool: LockMetadata, session: Session) -> None:
+    try:
+        host_warnings(session)
+    except RocmenvError as error:
+        hint = f"{error.hint}\nTo install this lock for another machine, add `--gpu {','.join(tool.gpus)}`."
+        raise RocmenvError(error.id, error.summary, hint) from error
+
+
+def _other_gpus(here: tuple[str, ...], made_for: tuple[str, ...]) -> RocmenvError:
+    ours, theirs = (", ".join(targets) or "the CPU" for targets in (here, made_for))
+    wanted = ",".join(dict.fromkeys((*made_for, *here))) if here else "cpu"
+    anyway = f"To install this one all the same, add `--gpu {','.join(made_for) or 'cpu'}`."
+    summary = f"The lock is for {theirs}, and its wheels were not chosen for {ours}."
+    return RocmenvError("lock-for-other-gpus", summary, f"Set up with `--gpu {wanted}` and lock that. {anyway}")
+
+
+def require_granted(tool: LockMetadata, wishes: StackRequest, *, upgrade: bool) -> None:
+    candidate, stack = tool.candidate, tool.candidate.stack
+    agrees = {"--bitsandbytes": wishes.bitsandbytes == tool.bitsandbytes, "--upgrade": not upgrade}
+    if against := [*unmet_options(candidate, wishes), *(option for option, holds in agrees.items() if not holds)]:
+        torch = f"torch {stack.name}, " if stack.torch else ""
+        summary = f"The lock fixes {torch}Python {candidate.python} and every other version."
+        hint = f"Leave out {' and '.join(against)}, or set up from the requirements and lock that."
+        raise UsageError("usage", summary, hint)

@@ -16,7 +16,7 @@ TARGETS = [
     "gfx803", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1010", "gfx1030", "gfx1031", "gfx1033", "gfx1100",
     "gfx1103", "gfx1151", "gfx1201",
 ]  # fmt: skip
-SUBJECTS = sorted([*Catalog((SHIPPED,)).apps, "koboldai[united]"])
+SUBJECTS = sorted([*Catalog((SHIPPED,)).profiles, "koboldai[united]"])
 NOT_FOR_THIS_CARD = "no"
 _HEADER = "# Written by the slow tests in this folder, when ROCMENV_TEST_RECORD is set.\n\n"
 

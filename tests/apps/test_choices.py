@@ -5,17 +5,15 @@ from urllib.parse import unquote
 import pytest
 import yaml
 
-from rocmenv.checks.config import config_findings
-from rocmenv.errors import RocmenvError
-from rocmenv.plan.app_situation import Situation, situation_of
-from rocmenv.plan.app_steps import next_steps
-from rocmenv.plan.values import Hardware, Pythons, Wishes
-from rocmenv.progress import Progress
-from rocmenv.results import Check
-from rocmenv.settings import load_sources
-from rocmenv.workflows.application import open_application
-from rocmenv.workflows.application_files import write_profile_files
-from rocmenv.workflows.context import Context
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Check, Reporter
+from rocmenv.config.config import load_config
+from rocmenv.doctor.config import config_findings
+from rocmenv.installables.application import open_application
+from rocmenv.plan.conditions import ProfileContext, next_steps, profile_context
+from rocmenv.plan.models import Hardware, Pythons, StackRequest
+from rocmenv.session import Session
+from rocmenv.workflows.transaction import write_profile_files
 from tests.apps.upstreams import EXLLAMAV2_WHEELS, model_vllm
 
 PYTHONS = Pythons((), can_fetch=True)
@@ -29,11 +27,11 @@ def choose(catalog, index, upstreams):
 
     def choose(name, target, *extras, gpus=1, system_rocm="", specifier="", **wishes):
         mirrors = [*map("=".join, index.mirrors), *upstreams.mirror.split()]
-        context = Context(catalog, load_sources(index.pypi_url, mirrors, lambda url: False), Progress())
+        context = Session(catalog, load_config(index.pypi_url, mirrors, lambda url: False), Reporter())
         hardware = Hardware(targets=(target,) if target != "cpu" else (), gpu_count=gpus, system_rocm=system_rocm)
         subject = open_application(None, name, extras, specifier, context)
-        candidate = next(subject.candidates(hardware, Wishes(**wishes), PYTHONS))
-        situation = situation_of(catalog, candidate, hardware, env=name, checkout=subject.checkout)
+        candidate = next(subject.candidates(hardware, StackRequest(**wishes), PYTHONS))
+        situation = profile_context(catalog, candidate, hardware, env=name, checkout=subject.checkout)
         return candidate, subject.recipe(candidate), "\n".join(next_steps(subject.app, situation))
 
     return choose
@@ -206,7 +204,9 @@ def test_a_named_vllm_has_an_index_to_itself(choose, index):
     ],
 )
 def test_axolotl_names_the_attention_that_its_check_found(catalog, check, advice):
-    lines = next_steps(catalog.apps["axolotl"], Situation(targets=("gfx1100",), checks=(check,), env="axolotl"))
+    lines = next_steps(
+        catalog.profiles["axolotl"], ProfileContext(targets=("gfx1100",), checks=(check,), env="axolotl")
+    )
     (attention,) = [line for line in lines if line.startswith("Attention")]
     assert advice in attention
     assert not [line for line in lines if "AOTRITON" in line]  # setup itself sets the switch
@@ -216,7 +216,7 @@ def test_axolotl_names_the_attention_that_its_check_found(catalog, check, advice
     ("targets", "bf16", "fp16"), [(("gfx1100",), "auto", None), (("gfx1031",), False, True), ((), False, None)]
 )
 def test_axolotls_first_run_suits_the_card(catalog, tmp_path, targets, bf16, fp16):
-    app, situation = catalog.apps["axolotl"], Situation(targets=targets, venv=str(tmp_path))
+    app, situation = catalog.profiles["axolotl"], ProfileContext(targets=targets, venv=str(tmp_path))
     write_profile_files(app, situation)
     config = tmp_path / "share/axolotl-first-run/qlora.yml"
     keys = yaml.safe_load(config.read_text())

@@ -8,9 +8,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmenv.checks.config import check_config
-from rocmenv.errors import UsageError
-from rocmenv.results import Check
+from rocmenv.base.errors import UsageError
+from rocmenv.base.results import Check
+from rocmenv.doctor.config import check_config
 from tests.apps.upstreams import folder_in
 
 AXOLOTL = {"axolotl": "0.21.0", "transformers": "5.20.1", "torch": "2.14.0+rocm10.1.0"}
@@ -103,7 +103,7 @@ def test_however_it_is_saved(check, name, content):
 
 
 def test_a_flag_is_found_under_its_name_in_a_file(check, catalog):
-    assert named(check("load_in_4bit: true", app=catalog.apps["textgen"])) == ["load_in_4bit"]
+    assert named(check("load_in_4bit: true", app=catalog.profiles["textgen"])) == ["load_in_4bit"]
 
 
 def test_the_add_command_can_be_pasted(check):

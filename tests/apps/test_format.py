@@ -8,13 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmenv.catalog.app_format import Step, When
-from rocmenv.catalog.app_mistakes import PLACEHOLDERS
-from rocmenv.catalog.apps import load_app_file, load_apps
+from rocmenv.base.errors import UsageError
+from rocmenv.base.results import Check
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.errors import UsageError
-from rocmenv.plan.app_situation import Situation, applicable, fill, holds
-from rocmenv.results import Check
+from rocmenv.catalog.profile_schema import Step, When
+from rocmenv.catalog.profiles import PLACEHOLDERS, load_apps, load_profile_file
+from rocmenv.plan.conditions import ProfileContext, applicable, fill, holds
 
 SHIPPED_APPS = load_apps((SHIPPED,))
 
@@ -73,7 +72,7 @@ def test_a_mistake_is_reported_by_file_and_key(tmp_path, text, key):
     path = tmp_path / "mine.toml"
     path.write_text(f'summary = "Mine"\n{text}\n')
     with pytest.raises(UsageError) as caught:
-        load_app_file(path)
+        load_profile_file(path)
     assert caught.value.summary.startswith(f"{path}: ")
     assert key in caught.value.summary.removeprefix(str(path))
 
@@ -82,9 +81,9 @@ def test_a_mistake_is_reported_by_file_and_key(tmp_path, text, key):
 def test_a_profile_saved_on_windows_reads_the_same(tmp_path, saved):
     path, text = tmp_path / "whisper.toml", (SHIPPED / "apps/whisper.toml").read_text()
     path.write_text(text)
-    clean = load_app_file(path)
+    clean = load_profile_file(path)
     path.write_bytes(saved(text.replace("\n", "\r\n")))
-    assert load_app_file(path) == clean
+    assert load_profile_file(path) == clean
 
 
 def test_a_users_file_replaces_only_the_keys_that_it_has(tmp_path):
@@ -96,7 +95,7 @@ def test_a_users_file_replaces_only_the_keys_that_it_has(tmp_path):
     assert len(app.read_from) == 2
 
 
-NOW = Situation(
+NOW = ProfileContext(
     targets=("gfx1100", "gfx1036"),
     gpu_count=2,
     torch="2.9.0",
@@ -142,4 +141,4 @@ def test_every_placeholder_has_a_value():
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.just("${env} $(x) 'a"))
 def test_a_path_stays_one_word_of_a_command(path):
-    assert shlex.split(fill("ls ${venv}/bin", Situation(venv=path, env="e"), shell=True)) == ["ls", f"{path}/bin"]
+    assert shlex.split(fill("ls ${venv}/bin", ProfileContext(venv=path, env="e"), shell=True)) == ["ls", f"{path}/bin"]

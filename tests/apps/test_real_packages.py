@@ -121,7 +121,7 @@ def test_each_localai_backend_resolves(setup, catalog, backend):
 @pytest.mark.parametrize("subject", RUN_ON_CPU)
 def test_it_is_installed_and_its_check_passes_on_the_cpu(setup, rocmenv, index, catalog, subject):
     folder_in("ROCMENV_TEST_CLONES")
-    stack, app = f"{standin.TORCH}+cpu", catalog.apps[subject.partition("[")[0]]
+    stack, app = f"{standin.TORCH}+cpu", catalog.profiles[subject.partition("[")[0]]
     standin.serve(index, stack)
     for wheel in folder_in("ROCMENV_TEST_COMPANIONS").glob("*.whl"):
         index.publish(wheel, stack)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv.folders import cache_dir, config_dir, data_dir
+from rocmenv.base.files import cache_dir, config_dir, data_dir
 from tests.apps.upstreams import git
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -178,7 +178,7 @@ def test_profiles_lists_them_all_beside_a_broken_one(rocmenv, catalog):
     (config_dir() / "profiles/apps").mkdir(parents=True)
     (config_dir() / "profiles/apps/mine.toml").write_text("summary = 3")
     result = rocmenv("profiles")
-    assert [profile["name"] for profile in result.data["profiles"]] == list(catalog.apps)
+    assert [profile["name"] for profile in result.data["profiles"]] == list(catalog.profiles)
     assert result.code == 2 and "mine.toml: summary:" in result.data["errors"][0]
     assert list(rocmenv("profiles", "llama.cpp").ok().data["profiles"][0]["variants"]) == ["cpu", "vulkan", "hip"]
     assert rocmenv("profiles", "absent").error["id"] == "unknown-application"

@@ -12,10 +12,10 @@ from urllib.parse import quote, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.errors import RocmenvError
-from rocmenv.settings import Sources
+from rocmenv.config.config import IndexConfig
 from tests.bench import index_pypi, index_stacks
 from tests.bench.index_files import Generated, OnDisk, name_and_version
 from tests.bench.index_server import Answer, Request, Server
@@ -83,7 +83,7 @@ class BenchIndex(Server):
         return {"ROCMENV_INDEX_URL": self.pypi_url, "ROCMENV_MIRROR": " ".join(map("=".join, self.mirrors))}
 
     def sources(self):
-        return Sources(index_url=self.pypi_url, mirrors=self.mirrors)
+        return IndexConfig(index_url=self.pypi_url, mirrors=self.mirrors)
 
     # What it holds.
 

@@ -13,12 +13,12 @@ from urllib.parse import urlsplit
 import filelock
 import requests
 
-from rocmenv.errors import RocmenvError
-from rocmenv.files import replace_file
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import replace_file
+from rocmenv.config.config import user_sources
+from rocmenv.indexes.http import Transport, with_retries
 from rocmenv.indexes.metadata import fetch_metadata
 from rocmenv.indexes.pages import parse_page
-from rocmenv.indexes.transport import Transport, with_retries
-from rocmenv.user_indexes import user_sources
 from tests.bench.index_files import Listed
 
 # Read on import, before any test isolates the environment.

@@ -4,13 +4,13 @@ import venv
 
 import pytest
 
-from rocmenv.builds import rocm
+from rocmenv.base.results import Reporter
+from rocmenv.builds import toolchain as rocm
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.cli.main import main
 from rocmenv.contents.distributions import site_packages
-from rocmenv.plan.values import Candidate, Release
-from rocmenv.progress import Progress
-from rocmenv.workflows.context import Context
+from rocmenv.plan.models import Candidate, Release
+from rocmenv.session import Session
 from tests.bench.index import BenchIndex
 from tests.bench.index_stacks import torch_files
 from tests.builds.samples import real_hipcc, write_files
@@ -78,7 +78,7 @@ def rocmenv(capsys):
 
 @pytest.fixture
 def context(index):
-    return Context(Catalog(), index.sources(), Progress())
+    return Session(Catalog(), index.sources(), Reporter())
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv.folders import config_dir
+from rocmenv.base.files import config_dir
 from tests.bench.index_stacks import SDK_TAG, sdk_of
 
 KERNEL = """#include <hip/hip_runtime.h>

@@ -4,19 +4,19 @@ import sys
 
 import pytest
 
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Reporter
 from rocmenv.builds.jobs import build_wheel, check_toolchain
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import RocmenvError
-from rocmenv.plan.bitsandbytes_route import build_job, choose_route
-from rocmenv.progress import Progress
-from rocmenv.workflows.context import Context
+from rocmenv.plan.bitsandbytes import build_job, choose_route
+from rocmenv.session import Session
 from tests.builds import samples
 
 pytestmark = pytest.mark.pypi
 
 
 def planned(candidate, choice, index):
-    context = Context(Catalog(), index.sources(), Progress())
+    context = Session(Catalog(), index.sources(), Reporter())
     return build_job(context.catalog, choose_route(context.catalog, candidate, "", choice).route), context
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from rocmenv.base.files import cache_dir
 from rocmenv.cli.main import main
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.distributions import site_packages
 from rocmenv.contents.elf import read_elf
-from rocmenv.folders import cache_dir
 from tests.builds import samples
 
 pytestmark = pytest.mark.pypi

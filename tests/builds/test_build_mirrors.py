@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocmenv.folders import cache_dir, config_dir
+from rocmenv.base.files import cache_dir, config_dir
 from tests.builds import samples
 
 pytestmark = pytest.mark.pypi

@@ -4,15 +4,16 @@ import os
 
 import pytest
 
-from rocmenv.builds import rocm, toolchain
+from rocmenv.base.errors import RocmenvError
+from rocmenv.builds import toolchain
+from rocmenv.builds import toolchain as rocm
 from rocmenv.builds.jobs import check_toolchain
-from rocmenv.errors import RocmenvError
 from rocmenv.host.machine import Machine
-from rocmenv.plan.build_order import make_order
-from rocmenv.plan.recipe import BuildJob
+from rocmenv.plan.builds import build_spec
+from rocmenv.plan.models import BuildRequest
 from tests.builds import samples
 
-JOB = BuildJob(recipe="bitsandbytes")
+JOB = BuildRequest(recipe="bitsandbytes")
 LACK = "clang++: error: cannot find ROCm device library{}; provide its path via '--rocm-path'"
 
 # Below the installation's root: clang's folder, its resource folder, and the folder that holds amdgcn/bitcode.
@@ -73,7 +74,7 @@ def test_the_compiler_is_pointed_at_its_own_libraries(root, layout, chosen, cont
     for name in ("DEVICE_LIB_PATH", "HIP_DEVICE_LIB_PATH"):
         monkeypatch.setenv(name, "/opt/rocm-5.7.0/amdgcn/bitcode")
     check_toolchain(JOB, chosen, context)
-    variables = rocm.variables(rocm.rocm_at(root), make_order(JOB, chosen, context.catalog))
+    variables = rocm.rocm_variables(rocm.rocm_at(root), build_spec(JOB, chosen, context.catalog))
     assert os.path.samefile(variables["HIP_DEVICE_LIB_PATH"], bitcode)
 
 

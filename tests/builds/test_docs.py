@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from rocmenv.base.files import config_dir
 from rocmenv.catalog.builds import BuildRecipe
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.folders import config_dir
 from tests.builds import samples
 
 PAGE = (Path(__file__).parents[2] / "docs" / "building.md").read_text()

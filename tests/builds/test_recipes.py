@@ -3,24 +3,23 @@ import re
 import pytest
 from packaging.version import Version
 
-from rocmenv.builds.jobs import needs
+from rocmenv.base.errors import CandidateError, UsageError
+from rocmenv.base.files import config_dir
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import CandidateError, UsageError
-from rocmenv.folders import config_dir
-from rocmenv.plan.build_order import build_obstacle, make_order
-from rocmenv.plan.recipe import BuildJob
+from rocmenv.plan.builds import build_obstacle, build_spec, expected_wheel
+from rocmenv.plan.models import BuildRequest
 from tests.builds import samples
 
 
 def test_every_recipe_gives_a_valid_version_and_no_cuda_on_every_stack_that_it_serves(candidate):
     catalog = Catalog()
     for name, recipe in catalog.builds.recipes.items():
-        job, served = BuildJob(recipe=name), 0
+        job, served = BuildRequest(recipe=name), 0
         for stack in catalog.stacks if recipe.package else ():
             chosen = candidate(stack.name, *stack.targets[-2:-1])
             if not build_obstacle(catalog, chosen, job):
                 served += 1
-                found = needs(job, chosen, catalog)
+                found = expected_wheel(job, chosen, catalog)
                 assert str(Version(found.version)) == found.version
                 assert not any(catalog.rules.is_cuda_runtime(re.split(r"[<>=]", need)[0]) for need in found.requires)
         assert served or not recipe.package, name
@@ -38,7 +37,7 @@ def test_every_recipe_gives_a_valid_version_and_no_cuda_on_every_stack_that_it_s
 )
 def test_a_stack_that_cannot_have_the_package_is_refused_with_the_reason(candidate, recipe, stack, targets, problem):
     with pytest.raises(CandidateError, match=re.escape(problem)) as caught:
-        needs(BuildJob(recipe=recipe), candidate(stack, *targets), Catalog())
+        expected_wheel(BuildRequest(recipe=recipe), candidate(stack, *targets), Catalog())
     assert caught.value.id == "build-unsupported"
 
 
@@ -46,14 +45,16 @@ def test_a_stack_that_cannot_have_the_package_is_refused_with_the_reason(candida
     ("targets", "backend"), [(["gfx90a", "gfx942"], "hip"), (["gfx1100"], "triton"), (["gfx942", "gfx1201"], "triton")]
 )
 def test_flash_attn_takes_triton_unless_composable_kernel_serves_every_gpu(candidate, targets, backend):
-    job, chosen = BuildJob(recipe="flash-attn"), candidate("2.13.0+rocm10.1.0", *targets)
-    assert make_order(job, chosen, Catalog()).recipe.backend == backend
-    assert bool(needs(job, chosen, Catalog()).env) == (backend == "triton")
+    job, chosen = BuildRequest(recipe="flash-attn"), candidate("2.13.0+rocm10.1.0", *targets)
+    assert build_spec(job, chosen, Catalog()).recipe.backend == backend
+    assert bool(expected_wheel(job, chosen, Catalog()).env) == (backend == "triton")
 
 
 def test_a_package_without_torch_brings_the_sdks_runtime_for_its_gpus_only(candidate):
     chosen = candidate("2.13.0+rocm10.1.0", "gfx1201", "gfx1030")
-    hip, vulkan = (needs(BuildJob(recipe=f"llama-cpp-python-{kind}"), chosen, Catalog()) for kind in ("hip", "vulkan"))
+    hip, vulkan = (
+        expected_wheel(BuildRequest(recipe=f"llama-cpp-python-{kind}"), chosen, Catalog()) for kind in ("hip", "vulkan")
+    )
     assert hip.from_stack_index == ("rocm[device-gfx1030,device-gfx1201,libraries]==10.1.0.*",)
     assert (Version(hip.version).local, Version(vulkan.version).local) == ("rocm10.1.0", "vulkan")
     assert vulkan.from_stack_index == ()

@@ -3,16 +3,15 @@
 import pytest
 from msgspec import structs
 
-from rocmenv.builds import store
-from rocmenv.builds.compiling import edit_source
-from rocmenv.builds.jobs import needs
-from rocmenv.builds.rocm import Rocm, best_for
+from rocmenv.base.errors import CandidateError, UsageError
+from rocmenv.base.files import config_dir
+from rocmenv.base.results import Reporter
+from rocmenv.builds import cache as store
+from rocmenv.builds.compile import edit_source
+from rocmenv.builds.toolchain import RocmInstallation, best_for
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import CandidateError, UsageError
-from rocmenv.folders import config_dir
-from rocmenv.plan.build_order import build_obstacle, make_order
-from rocmenv.plan.recipe import BuildJob
-from rocmenv.progress import Progress
+from rocmenv.plan.builds import build_obstacle, build_spec, expected_wheel
+from rocmenv.plan.models import BuildRequest
 from tests.builds import samples
 
 KERNEL = "csrc/gemm_4bit_simt.cu"
@@ -21,7 +20,7 @@ BIT_MOVE = "v += __uint_as_float(__builtin_amdgcn_mov_dpp(__float_as_uint(v), 1,
 
 
 def order_of(candidate, stack, recipe="bitsandbytes", version=""):
-    return make_order(BuildJob(recipe=recipe, version=version), candidate(stack, "gfx1100"), Catalog())
+    return build_spec(BuildRequest(recipe=recipe, version=version), candidate(stack, "gfx1100"), Catalog())
 
 
 @pytest.mark.parametrize(
@@ -35,7 +34,7 @@ def order_of(candidate, stack, recipe="bitsandbytes", version=""):
 )
 def test_on_rocm_6_a_float_moves_between_lanes_as_bits(tmp_path, candidate, stack, before, after):
     samples.write_files(tmp_path, {KERNEL: before})
-    edit_source(order_of(candidate, stack), tmp_path, Progress())
+    edit_source(order_of(candidate, stack), tmp_path, Reporter())
     assert (tmp_path / KERNEL).read_text() == after
 
 
@@ -44,7 +43,7 @@ def test_an_edit_does_not_write_through_a_link(tmp_path, candidate):
     (tmp_path / "copy").mkdir()
     (tmp_path / "copy" / "csrc").symlink_to(outside / "csrc")
     with pytest.raises(UsageError, match="leads out of"):
-        edit_source(order_of(candidate, "2.9.0+rocm6.4"), tmp_path / "copy", Progress())
+        edit_source(order_of(candidate, "2.9.0+rocm6.4"), tmp_path / "copy", Reporter())
     assert (outside / KERNEL).read_text() == FLOAT_MOVE
 
 
@@ -63,13 +62,13 @@ def test_only_the_wheels_that_may_be_wrong_leave_the_cache(candidate, monkeypatc
 
 
 def test_0_51_is_not_built_for_gfx11_by_a_compiler_before_rocm_7_2(candidate):
-    job, catalog = BuildJob(recipe="bitsandbytes", version="0.51.0"), Catalog()
+    job, catalog = BuildRequest(recipe="bitsandbytes", version="0.51.0"), Catalog()
     with pytest.raises(CandidateError, match=r"needs HIP >=7\.2") as caught:
-        needs(job, candidate("2.10.0+rocm7.1", "gfx1030", "gfx1151"), catalog)
+        expected_wheel(job, candidate("2.10.0+rocm7.1", "gfx1030", "gfx1151"), catalog)
     assert "4-bit product" in caught.value.hint
     assert not build_obstacle(catalog, candidate("2.10.0+rocm7.1", "gfx1030", "gfx1201", "gfx906"), job)
     order = order_of(candidate, "2.13.0+rocm7.2", version="0.51.0")
-    assert best_for(order, [Rocm(config_dir(), "7.1")]) is None
+    assert best_for(order, [RocmInstallation(config_dir(), "7.1")]) is None
 
 
 @pytest.mark.parametrize("edit", ['file = "../x", old = "a"', 'file = "x", old = "("', 'file = "x", old = "a"'])

@@ -2,21 +2,20 @@ import tarfile
 
 import pytest
 
-from rocmenv.builds import given
-from rocmenv.builds.git import fetch_commit
-from rocmenv.builds.given import given_source
-from rocmenv.builds.sources import recipe_source
-from rocmenv.errors import RocmenvError
-from rocmenv.folders import config_dir
-from rocmenv.plan.build_order import make_order
-from rocmenv.plan.recipe import BuildJob
-from rocmenv.progress import Progress
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import config_dir
+from rocmenv.base.results import Reporter
+from rocmenv.builds import sources as given
+from rocmenv.builds.sources import given_source, recipe_source
+from rocmenv.indexes.git import fetch_commit
+from rocmenv.plan.builds import build_spec
+from rocmenv.plan.models import BuildRequest
 from tests.bench.index import make_sdist
 from tests.builds.samples import commit, git, write_files
 
 
 def source_of(text):
-    return given_source(str(text), Progress())
+    return given_source(str(text), Reporter())
 
 
 def error_from(action, *args):
@@ -77,7 +76,7 @@ def test_a_bad_git_url_says_what_is_wrong(repository, ending, id):
 
 def test_a_url_that_starts_with_a_dash_is_no_option_of_git(tmp_path):
     marker = tmp_path / "ran"
-    error = error_from(fetch_commit, f"--upload-pack=touch {marker}", "", tmp_path / "copy", Progress())
+    error = error_from(fetch_commit, f"--upload-pack=touch {marker}", "", tmp_path / "copy", Reporter())
     assert error.id == "git-failed"
     assert not marker.exists()
 
@@ -102,7 +101,7 @@ def test_submodules_come_through_the_mirror(tmp_path, repository, index):
     commit(outer)
     git(outer, "update-index", "--add", "--cacheinfo", f"160000,{repository[1]},a")
     git(outer, "commit", "--quiet", "--message=Submodule")
-    fetch_commit(outer.as_uri(), "", tmp_path / "copy", Progress(), [(index.url, tmp_path.as_uri())])
+    fetch_commit(outer.as_uri(), "", tmp_path / "copy", Reporter(), [(index.url, tmp_path.as_uri())])
     assert (tmp_path / "copy/a/setup.py").read_text() == "first"
     assert index.requests == []
 
@@ -150,8 +149,8 @@ def test_a_recipes_sdist_must_match_its_pin(tmp_path, index, context, candidate)
         index.add_sdist("tiny", version)
 
     def place(version):
-        job, chosen = BuildJob(recipe="tiny", version=version), candidate("2.9.0+rocm6.4", "gfx1100")
-        return recipe_source(make_order(job, chosen, context.catalog), context).place(tmp_path / version)
+        job, chosen = BuildRequest(recipe="tiny", version=version), candidate("2.9.0+rocm6.4", "gfx1100")
+        return recipe_source(build_spec(job, chosen, context.catalog), context).place(tmp_path / version)
 
     assert error_from(place, "1.0").id == "hash-mismatch"
     assert error_from(place, "3.0").id == "no-source"

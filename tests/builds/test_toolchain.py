@@ -3,17 +3,17 @@ from pathlib import Path
 
 import pytest
 
+from rocmenv.base.errors import RocmenvError
 from rocmenv.builds import toolchain
 from rocmenv.builds.jobs import check_toolchain
-from rocmenv.builds.rocm import Rocm, best_for, system_rocms
-from rocmenv.errors import RocmenvError
+from rocmenv.builds.toolchain import RocmInstallation, best_for, system_rocms
 from rocmenv.host.machine import Machine
-from rocmenv.plan.build_order import make_order
-from rocmenv.plan.recipe import BuildJob
+from rocmenv.plan.builds import build_spec
+from rocmenv.plan.models import BuildRequest
 from tests.builds import samples
 
-UPSTREAM = BuildJob(recipe="bitsandbytes")
-VULKAN = BuildJob(recipe="llama-cpp-python-vulkan")
+UPSTREAM = BuildRequest(recipe="bitsandbytes")
+VULKAN = BuildRequest(recipe="llama-cpp-python-vulkan")
 
 
 @pytest.fixture
@@ -82,8 +82,8 @@ def test_a_missing_math_header_is_completed_from_amd(bare, tmp_path, context, ca
     ],
 )
 def test_the_nearest_rocm_of_the_same_major_version_compiles(context, candidate, stack, installed, chosen):
-    order = make_order(BuildJob(recipe="extension"), candidate(stack, "gfx1030"), context.catalog)
-    best = best_for(order, [Rocm(Path(hip), hip) for hip in installed])
+    order = build_spec(BuildRequest(recipe="extension"), candidate(stack, "gfx1030"), context.catalog)
+    best = best_for(order, [RocmInstallation(Path(hip), hip) for hip in installed])
     assert (best and best.hip) == chosen
 
 
@@ -119,7 +119,7 @@ def test_a_compiler_that_does_not_know_the_gpu_is_caught_first(tmp_path, hipcc, 
 def test_pythons_headers_are_looked_for_where_that_python_keeps_them(bare, tmp_path, context, candidate):
     bare("c++", "git")
     python = samples.write_files(tmp_path, {"python": f"#!/bin/sh\necho {tmp_path}/include\n"}) / "python"
-    job, chosen = BuildJob(recipe="exllamav3"), candidate("2.13.0+rocm10.1.0", "gfx1100")
+    job, chosen = BuildRequest(recipe="exllamav3"), candidate("2.13.0+rocm10.1.0", "gfx1100")
     assert f"python{chosen.python}-dev" in refusal(job, chosen, context, python).hint
     samples.write_files(tmp_path, {"include/Python.h": ""})
     check_toolchain(job, chosen, context, python)

@@ -7,13 +7,13 @@ import subprocess
 
 import pytest
 
-from rocmenv.builds import store
-from rocmenv.builds.inspection import Contents, inspect
-from rocmenv.builds.wheels import UnpackedWheel
+from rocmenv.base.errors import RocmenvError
+from rocmenv.builds import cache as store
+from rocmenv.builds.compile import WheelContents, inspect_wheel
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import RocmenvError
-from rocmenv.plan.build_order import make_order
-from rocmenv.plan.recipe import BuildJob
+from rocmenv.contents.wheels import UnpackedWheel
+from rocmenv.plan.builds import build_spec
+from rocmenv.plan.models import BuildRequest
 from tests.bench.index import make_wheel
 from tests.builds import samples
 
@@ -23,7 +23,7 @@ IDENTITY = "some commit"
 @pytest.fixture
 def order(candidate):
     def make(*targets, recipe="extension", stack="2.9.0+rocm6.4"):
-        return make_order(BuildJob(recipe=recipe), candidate(stack, *targets), Catalog())
+        return build_spec(BuildRequest(recipe=recipe), candidate(stack, *targets), Catalog())
 
     return make
 
@@ -49,7 +49,7 @@ def test_a_retagged_wheel_is_whole_and_installs(tmp_path, make_venv):
 def test_a_cuda_build_or_a_cpu_build_is_rejected(tmp_path, order):
     def refusal(order):
         with pytest.raises(RocmenvError) as caught:
-            inspect(tmp_path, sorted(tmp_path.glob("*.so")), order, Catalog().rules)
+            inspect_wheel(tmp_path, sorted(tmp_path.glob("*.so")), order, Catalog().rules)
         return caught.value.id
 
     def link(*args):
@@ -67,34 +67,34 @@ def test_a_cuda_build_or_a_cpu_build_is_rejected(tmp_path, order):
 
 def keep(tmp_path, order, glibc="2.17", version="1.0"):
     wheel = make_wheel(tmp_path, "tiny", version, files={"targets": " ".join(order.targets) + glibc})
-    return store.keep(order, IDENTITY, wheel, Contents(targets=order.targets, glibc=glibc)).wheel
+    return store.store_build(order, IDENTITY, wheel, WheelContents(targets=order.targets, glibc=glibc)).wheel
 
 
 def test_the_cache_serves_only_the_same_code_stack_and_flags_for_gpus_that_it_covers(tmp_path, order, monkeypatch):
     wheel = keep(tmp_path, order("gfx1030", "gfx1100"))
-    assert store.find(order("gfx1100"), IDENTITY).wheel == wheel
-    assert not store.find(order("gfx1100", "gfx1201"), IDENTITY)
-    assert not store.find(order("gfx1100"), "other code")
-    assert not store.find(order("gfx1100", stack="2.8.0+rocm6.4"), IDENTITY)
+    assert store.find_build(order("gfx1100"), IDENTITY).wheel == wheel
+    assert not store.find_build(order("gfx1100", "gfx1201"), IDENTITY)
+    assert not store.find_build(order("gfx1100"), "other code")
+    assert not store.find_build(order("gfx1100", stack="2.8.0+rocm6.4"), IDENTITY)
     monkeypatch.setenv("CXXFLAGS", "-O0")
-    assert not store.find(order("gfx1100"), IDENTITY)
+    assert not store.find_build(order("gfx1100"), IDENTITY)
 
 
 def test_a_rebuild_replaces_its_forerunner_and_no_other(tmp_path, order):
     other, first = keep(tmp_path, order("gfx906")), keep(tmp_path, order("gfx1100"))
     second = keep(tmp_path, order("gfx1100"), version="1.1")
-    assert store.find(order("gfx1100"), IDENTITY).wheel == second
+    assert store.find_build(order("gfx1100"), IDENTITY).wheel == second
     assert (other.exists(), first.exists()) == (True, False)
 
 
 def test_a_wheel_from_a_newer_system_is_not_served(tmp_path, order):
     keep(tmp_path, order("gfx1100"), glibc="2.999")
-    assert not store.find(order("gfx1100"), IDENTITY)
+    assert not store.find_build(order("gfx1100"), IDENTITY)
 
 
 @pytest.mark.parametrize("damage", [b"", b"\xff{"])
 @pytest.mark.parametrize("name", ["build.json", "tiny-1.0-py3-none-any.whl"])
 def test_a_damaged_entry_is_built_again(tmp_path, order, name, damage):
     keep(tmp_path, order("gfx1100")).with_name(name).write_bytes(damage)
-    assert not store.find(order("gfx1100"), IDENTITY)
-    assert keep(tmp_path, order("gfx1100")) == store.find(order("gfx1100"), IDENTITY).wheel
+    assert not store.find_build(order("gfx1100"), IDENTITY)
+    assert keep(tmp_path, order("gfx1100")) == store.find_build(order("gfx1100"), IDENTITY).wheel

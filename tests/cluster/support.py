@@ -11,7 +11,7 @@ import tomli_w
 from packaging.pylock import Pylock
 from uv import find_uv_bin
 
-from rocmenv.environment.drift import versions_in
+from rocmenv.environment.receipt import versions_in
 
 PYTORCH_ORG = ("--rocm", "6.4", "--torch", "2.9.0")
 # A backend that needs nothing, so that a build takes a tenth of setuptools' time.

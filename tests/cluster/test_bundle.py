@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv.errors import RocmenvError
-from rocmenv.install.portable_python import copy_python
+from rocmenv.base.errors import RocmenvError
+from rocmenv.locks.portable import copy_python
 from tests.bench.cli import versions
 from tests.bench.index import make_wheel
 from tests.bench.machines import NO_NAMESPACES, namespaces_work

@@ -8,7 +8,7 @@ import zlib
 import pytest
 import zstandard
 
-from rocmenv.contents.code_objects import covers, gpu_targets
+from rocmenv.contents.code_objects import gpu_targets, has_code_for
 from tests.bench.standin import bitsandbytes_library
 
 HOST = "host-x86_64-unknown-linux-gnu-"
@@ -66,7 +66,7 @@ def test_a_damaged_bundle_does_not_hide_the_next(link):
     ],
 )
 def test_covers(held, target, expected):
-    assert covers(held, target) == expected
+    assert has_code_for(held, target) == expected
 
 
 def test_a_library_that_hipcc_built(tmp_path):

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from packaging.utils import canonicalize_name
 
+from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.contents.cuda_links import cuda_linked
 from rocmenv.contents.distributions import read_distributions, site_packages
-from rocmenv.errors import UsageError
+from rocmenv.contents.packages import cuda_linked
 
 METADATA = (
     "Metadata-Version: 2.1\nName: Flash_Attn\nVersion: 2.8.3+rocm\nRequires-Dist: torch\n\nRequires-Dist: prose\n"

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from rocmenv.base.errors import UsageError
+from rocmenv.catalog.faults import load_log_patterns
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.catalog.signs import load_signs
-from rocmenv.checks.finding import filled
-from rocmenv.errors import UsageError
+from rocmenv.host.checks.finding import filled
 from tests.doctor.venvs import CATALOG
 
 ROOT = Path(__file__).parents[2]
-FAULTS, SIGNS = CATALOG.faults, load_signs((SHIPPED,), CATALOG.faults)
+FAULTS, SIGNS = CATALOG.faults, load_log_patterns((SHIPPED,), CATALOG.faults)
 DOCTORS_OWN = {"check-crashed", "environment-drift", "leftover-nvidia-packages", "no-gpu", "self-test-failed"}
 
 
@@ -49,4 +49,4 @@ def test_texts_read_whole_without_facts():
 def test_a_mistake_in_a_users_sign_is_named(tmp_path, entry, problem):
     (tmp_path / "faults-logs.toml").write_text(f"[sign.mine]\n{entry}\n")
     with pytest.raises(UsageError, match=f"faults-logs.toml: sign.mine.{problem}"):
-        load_signs((SHIPPED, tmp_path), FAULTS)
+        load_log_patterns((SHIPPED, tmp_path), FAULTS)

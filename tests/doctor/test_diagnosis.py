@@ -6,11 +6,11 @@ import sys
 import pytest
 from msgspec import structs
 
-from rocmenv.checks import diagnosis
-from rocmenv.checks.contents import Recorded
-from rocmenv.checks.diagnosis import diagnose
-from rocmenv.results import Check
-from rocmenv.workflows import doctor_contents
+from rocmenv.base.results import Check
+from rocmenv.contents.models import ReceiptFacts
+from rocmenv.doctor import diagnosis
+from rocmenv.doctor import examine as doctor_contents
+from rocmenv.doctor.diagnosis import diagnose
 from tests.bench import standin
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_work
 from tests.doctor.venvs import BUNDLED, CATALOG, Venv, facts_of, findings_of, put, said
@@ -23,7 +23,7 @@ def ids(findings):
 
 
 def recorded(facts, **fields):
-    return structs.replace(facts, contents=structs.replace(facts.contents, recorded=Recorded(**fields)))
+    return structs.replace(facts, contents=structs.replace(facts.contents, recorded=ReceiptFacts(**fields)))
 
 
 def test_the_host_comes_first_and_warnings_last(tmp_path):

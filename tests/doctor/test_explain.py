@@ -10,18 +10,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmenv.catalog.signs import Sign, load_signs
-from rocmenv.checks import log_scan
-from rocmenv.checks.log_scan import scan
+from rocmenv.base.credentials import without_credentials
+from rocmenv.catalog.faults import LogPattern, load_log_patterns
 from rocmenv.cli.main import main
-from rocmenv.text import without_credentials
-from rocmenv.workflows.explain import explain
+from rocmenv.doctor import logs as log_scan
+from rocmenv.doctor.explain import explain
+from rocmenv.doctor.logs import scan
 from tests.bench.captures import CAPTURES, NO_CAPTURES
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_work
 from tests.doctor.venvs import CATALOG, Venv
 
 LOGS = CAPTURES / "logs.jsonl"
-SIGNS = load_signs(CATALOG.folders, CATALOG.faults)
+SIGNS = load_log_patterns(CATALOG.folders, CATALOG.faults)
 ROCMENV = [sys.executable, "-m", "rocmenv"]
 DENIED = "Unable to open /dev/kfd read-write: Permission denied"
 NO_KERNEL = "RuntimeError: HIP error: invalid device function"
@@ -160,7 +160,7 @@ def test_how_a_log_was_saved_does_not_matter(saved):
 
 @given(before=st.integers(0, 300), filler=st.sampled_from(["x", "x\n", "é ", "\x1b[0m"]))
 def test_a_message_is_found_across_any_chunk_boundary(before, filler):
-    signs = {"sign": Sign(says=("invalid * function",), unless=("harmless",))}
+    signs = {"sign": LogPattern(says=("invalid * function",), unless=("harmless",))}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(log_scan, "_CHUNK", 64)
         assert "invalid device function" in scan(io.StringIO(f"{filler * before} {NO_KERNEL}"), signs)["sign"]

@@ -10,16 +10,16 @@ from types import SimpleNamespace
 import pytest
 from msgspec import structs
 
+from rocmenv.base.errors import NetworkError
+from rocmenv.base.results import Check, Reporter
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.checks.diagnosis import diagnose
-from rocmenv.cli import doctor, doctor_fix
-from rocmenv.errors import NetworkError
-from rocmenv.install.wheel_store import store_folder
-from rocmenv.plan.build_order import EDITS_FILE
-from rocmenv.progress import Progress
-from rocmenv.results import Check
-from rocmenv.workflows.context import Context
-from rocmenv.workflows.fix import Repair, fix
+from rocmenv.cli import doctor
+from rocmenv.cli import doctor as doctor_fix
+from rocmenv.contents.distributions import EDITS_FILE
+from rocmenv.doctor.diagnosis import diagnose
+from rocmenv.indexes.wheel_cache import store_folder
+from rocmenv.session import Session
+from rocmenv.workflows.repair import Repair, fix
 from tests.bench.index_pypi import LINUX
 from tests.bench.machines import SimulatedMachine
 from tests.doctor.venvs import CATALOG, Venv, facts_of, findings_of, hip_library, put, said
@@ -133,7 +133,7 @@ def test_the_guard_keeps_pip_off_it(rocmenv, index, stack, version):
 
 
 def repaired(index, folder, ask):
-    return fix(folder, Repair(gpu="gfx1100"), ask, Context(Catalog(), index.sources(), Progress()), verify=False)
+    return fix(folder, Repair(gpu="gfx1100"), ask, Session(Catalog(), index.sources(), Reporter()), verify=False)
 
 
 def test_the_plan_that_was_agreed_to_is_the_one_installed(index, tmp_path):

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from rocmenv.checks.diagnosis import diagnose
-from rocmenv.workflows.doctor_libraries import Loader
-from rocmenv.workflows.explain import explain
+from rocmenv.contents.loader import Loader
+from rocmenv.doctor.diagnosis import diagnose
+from rocmenv.doctor.explain import explain
 from tests.bench.cli import Rocmenv
 from tests.bench.machines import SimulatedMachine
 from tests.doctor.venvs import CATALOG, PER_GPU, Venv, facts_of, findings_of, library, put, said

@@ -6,8 +6,8 @@ import pytest
 
 from rocmenv.catalog.faults import Fault
 from rocmenv.catalog.load import SHIPPED, load_entries
-from rocmenv.checks.diagnosis import diagnose
-from rocmenv.workflows.report import read_report, write_report
+from rocmenv.doctor.diagnosis import diagnose
+from rocmenv.doctor.report import read_report, write_report
 from tests.bench.machines import SimulatedMachine, printing
 from tests.doctor.venvs import BUNDLED, CATALOG, PER_GPU, Venv, facts_of, findings_of, hip_library, library, put, said
 

@@ -4,11 +4,10 @@ import os
 import pytest
 from msgspec import structs
 
-from rocmenv.checks.diagnosis import diagnose
+from rocmenv.base.results import Check
 from rocmenv.cli.main import main
-from rocmenv.results import Check
-from rocmenv.workflows.report import read_report, write_report
-from rocmenv.workflows.report_privacy import Redactor
+from rocmenv.doctor.diagnosis import diagnose
+from rocmenv.doctor.report import Redactor, read_report, write_report
 from tests.bench.machines import SimulatedMachine
 from tests.doctor.venvs import CATALOG, Venv, facts_of
 

@@ -17,10 +17,10 @@ from msgspec import structs
 
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.checks.crashes import Crashes
-from rocmenv.checks.diagnosis import Facts, diagnose
+from rocmenv.doctor.context import Crashes
+from rocmenv.doctor.diagnosis import Facts, diagnose
+from rocmenv.doctor.examine import ContentsReader
 from rocmenv.host.facts import read_host_facts
-from rocmenv.workflows.doctor_contents import ContentsReader
 from tests.bench.index_stacks import sdk_of, torch_files, wheels_of
 from tests.bench.machines import SimulatedMachine
 from tests.bench.wheels import Package

@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from rocmenv.contents.binary import open_binary
+from rocmenv.base.files import replace_file
 from rocmenv.contents.distributions import site_packages
-from rocmenv.contents.elf import find_section
-from rocmenv.files import replace_file
+from rocmenv.contents.elf import find_section, open_binary
 from tests.bench import standin
 from tests.bench.index import BenchIndex
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_work

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from packaging.utils import parse_wheel_filename
 
-from rocmenv.install.pythons import installed_pythons
+from rocmenv.uv.pythons import installed_pythons
 from tests.bench import standin
 from tests.bench.index import BenchIndex
 from tests.bench.index_upstream import forwarded

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import pytest
 
-from rocmenv.errors import UsageError
-from rocmenv.settings import load_sources
+from rocmenv.base.errors import UsageError
+from rocmenv.config.config import load_config
 from tests.bench.cli import PYTHON, Rocmenv
 from tests.bench.index import BenchIndex, make_wheel
 from tests.environments.support import TORCH, output, publish_app, says, set_up
@@ -32,7 +32,7 @@ def write(path, text, encoding="utf-8"):
 
 
 def sources(index_url="", mirrors=()):
-    return load_sources(index_url, mirrors, lambda url: "/cu1" in url)
+    return load_config(index_url, mirrors, lambda url: "/cu1" in url)
 
 
 def test_settings_made_for_cuda_bring_none_in(rocmenv, index, home, tmp_path):

@@ -18,8 +18,7 @@ from rocmenv.environment import startup
 from rocmenv.environment.variables import pci_ids
 from rocmenv.host.detect import read_machine
 from rocmenv.host.kfd_nodes import NODES
-from rocmenv.host.machine import Gpu
-from rocmenv.host.variables import after_masks
+from rocmenv.host.machine import Gpu, after_masks
 from tests.bench.captures import CAPTURES
 from tests.bench.cli import Rocmenv
 from tests.bench.index import BenchIndex

@@ -1,6 +1,5 @@
-from rocmenv.folders import cache_dir
-from rocmenv.install.uv import scratch_folder
-from rocmenv.install.wheel_store import store_folder
+from rocmenv.base.files import cache_dir, scratch_folder
+from rocmenv.indexes.wheel_cache import store_folder
 
 
 def test_prune_spares_a_running_job_and_clears_a_dead_ones_folder(rocmenv):

@@ -7,18 +7,15 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from rocmenv.base.errors import UsageError
+from rocmenv.base.results import Check, Reporter
+from rocmenv.base.text import read_toml
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.receipt import LOCK_NAME, Package, Receipt, Request
-from rocmenv.errors import UsageError
-from rocmenv.install.plan import Plan
-from rocmenv.plan.recipe import Recipe
-from rocmenv.plan.values import Candidate, Hardware, Release, Wishes
-from rocmenv.progress import Progress
-from rocmenv.results import Check
-from rocmenv.tomlfile import read_toml
-from rocmenv.workflows.drafting import drafted
-from rocmenv.workflows.run_settings import with_warnings
-from rocmenv.workflows.trial import tried
+from rocmenv.install.resolution import Resolution
+from rocmenv.plan.models import Candidate, Hardware, Release, RequirementSet, StackRequest
+from rocmenv.workflows.checking import try_settings, with_warnings
+from rocmenv.workflows.create import with_resolution
 from tests.bench import standin
 from tests.bench.cli import PYTHON, Rocmenv
 from tests.bench.index import BenchIndex
@@ -37,15 +34,17 @@ def draft(gpu, stack=AMD, app="", packages=(), env=None, earlier=None):
     candidate = Candidate(release=Release(name="app"), stack=stack, python=PYTHON)
     receipt = earlier or Receipt(
         request=Request(kind="application"),
-        wishes=Wishes(),
+        wishes=StackRequest(),
         hardware=Hardware(targets=(gpu,) if gpu else ()),
         candidate=candidate,
-        recipe=Recipe(),
+        recipe=RequirementSet(),
         packages=(Package("torch", stack.name),),
         app=app,
     )
-    plan = Plan(candidate=candidate, recipe=Recipe(), locked=tuple({"name": name} for name in packages), env=env or {})
-    return drafted(receipt, plan, catalog)
+    plan = Resolution(
+        candidate=candidate, recipe=RequirementSet(), locked=tuple({"name": name} for name in packages), env=env or {}
+    )
+    return with_resolution(receipt, plan, catalog)
 
 
 def own_settings(home, text):
@@ -134,7 +133,7 @@ def test_the_switch_is_kept_only_where_the_checks_pass_with_it(tmp_path, with_it
         assert not hook_sets_it()
         return with_it if receipt.env[SWITCH] == "1" else without
 
-    receipt = tried(tmp_path, draft("gfx1200"), run, ["train"], Progress())
+    receipt = try_settings(tmp_path, draft("gfx1200"), run, ["train"], Reporter())
     assert receipt.env.get(SWITCH) == value
     assert hook_sets_it() == (value == "1")
     assert receipt.checks == (without if without and value != "1" else with_it)
@@ -146,7 +145,7 @@ def test_the_switch_is_kept_only_where_the_checks_pass_with_it(tmp_path, with_it
 
 def test_the_switch_is_not_proved_by_checks_that_ran_with_the_users_own_value(tmp_path, monkeypatch):
     monkeypatch.setenv(SWITCH, "0")
-    assert SWITCH not in tried(tmp_path, draft("gfx1200"), lambda _: results(), [], Progress()).env
+    assert SWITCH not in try_settings(tmp_path, draft("gfx1200"), lambda _: results(), [], Reporter()).env
 
 
 def test_a_setting_that_no_longer_applies_is_dropped():

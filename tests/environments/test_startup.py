@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rocmenv.install.pythons import installed_pythons
+from rocmenv.uv.pythons import installed_pythons
 from tests.bench.cli import PYTHON, Rocmenv
 from tests.bench.index import BenchIndex
 from tests.bench.machines import SimulatedMachine
@@ -98,4 +98,4 @@ def test_commands_with_nothing_to_do_leave_the_slow_imports_alone(shared, args):
     done = subprocess.run(shared.command(*args.split()), env=env, check=True, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "rocmenv.cli.main" in imported
-    assert not imported & {"requests", "psutil", "filelock", "yaml", "rocmenv.install.uv", "rocmenv.plan.candidates"}
+    assert not imported & {"requests", "psutil", "filelock", "yaml", "rocmenv.uv.runner", "rocmenv.plan.candidates"}

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from rocmenv.environment.wsl import link_dxg_library
+from rocmenv.environment.variables import link_dxg_library
 from tests.bench.machines import FIRST_RUN, SimulatedMachine
 from tests.bench.rocminfo_text import rocminfo_text
 from tests.environments.support import AMD_TORCH, TORCH, needs_namespaces, site

@@ -5,7 +5,7 @@ import pytest
 
 from rocmenv.cli.main import main
 from rocmenv.host.detect import machine_from_rocminfo, read_machine
-from rocmenv.host.kfd import NODES
+from rocmenv.host.kfd_nodes import NODES
 from tests.bench.captures import CAPTURES, listed_gpus, needs_captures, rocminfo_files
 
 pytestmark = needs_captures

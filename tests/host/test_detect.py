@@ -5,9 +5,9 @@ import msgspec
 import pytest
 
 from rocmenv.host import detect
-from rocmenv.host.kfd import NODES
+from rocmenv.host.kfd_nodes import NODES
+from rocmenv.host.linux import DEVICES
 from rocmenv.host.machine import Machine
-from rocmenv.host.pci import DEVICES
 from tests.bench.machines import SimulatedMachine, card, printing
 from tests.bench.rocminfo_text import rocminfo_text
 

@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 from rocm_bootstrap.targets import ALL_TARGETS
 
+from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import override_target, override_value
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.errors import UsageError
 
 
 def test_a_pci_id_has_one_target(catalog):

@@ -8,13 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.faults import Fault
 from rocmenv.catalog.load import SHIPPED, load_entries
-from rocmenv.checks.host import host_findings, preflight
-from rocmenv.errors import RocmenvError
-from rocmenv.host.facts import HostFacts, read_host_facts
+from rocmenv.host.checks.preflight import host_findings, preflight
+from rocmenv.host.facts import Folder, HostFacts, read_host_facts
 from rocmenv.host.machine import Blocked, Gpu, Machine
-from rocmenv.host.user_facts import Folder
 from tests.bench.machines import SimulatedMachine as On
 from tests.bench.machines import card, printing
 from tests.bench.rocminfo_text import rocminfo_text

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from rocmenv.catalog.gpus import override_target
-from rocmenv.host.rocminfo import parse
+from rocmenv.host.rocminfo import parse_rocminfo
 from tests.bench import rig
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, card, namespaces_work
 from tests.bench.rocminfo_text import rocminfo_text
@@ -39,8 +39,15 @@ def test_detect_shows_a_table():
 def test_detect_imports_nothing_slow():
     done = SimulatedMachine(["gfx1100"]).run([sys.executable, "-X", "importtime", *DETECT[1:]])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "rocmenv.host.kfd" in imported
-    assert not imported & {"rocmenv.process", "requests", "rich", "packaging", "psutil", "rocmenv.checks.host"}
+    assert "rocmenv.host.linux" in imported
+    assert not imported & {
+        "rocmenv.base.process",
+        "requests",
+        "rich",
+        "packaging",
+        "psutil",
+        "rocmenv.host.checks.preflight",
+    }
     assert "subprocess" not in imported or sys.version_info < (3, 11)  # there, the standard library's uuid imports it
 
 
@@ -76,7 +83,7 @@ def test_amds_own_detector_agrees():
 @needs_rig
 def test_the_real_rocminfo_describes_the_same_gpus(read):
     machine = SimulatedMachine([card("gfx90a", given=False), "gfx1100", "gfx1036"], rig=RIG)
-    report = parse(machine.run(["rocminfo"]).stdout)
+    report = parse_rocminfo(machine.run(["rocminfo"]).stdout)
     fields = ("gfx", "name", "pci_id", "uuid", "node", "memory_bytes")
     ours, theirs = (
         [[getattr(gpu, key) for key in fields] for gpu in gpus] for gpus in (read(machine).visible, report.gpus)
@@ -94,7 +101,7 @@ def test_the_real_rocminfo_supplies_a_missing_name_under_an_override():
     lie = machine.run(["rocminfo"], env=environ).stdout
     live = json.loads(machine.run([*DETECT, "--json"], env=environ).stdout)
     saved = json.loads(subprocess.check_output([*DETECT, "--json", "--rocminfo", "-"], input=lie, text=True))
-    assert (parse(lie).gpus[0].gfx, live["system"]["rocminfo"]) == ("gfx1030", "whole")
+    assert (parse_rocminfo(lie).gpus[0].gfx, live["system"]["rocminfo"]) == ("gfx1030", "whole")
     for result in (live, saved):
         assert [(gpu["gfx"], gpu["name"]) for gpu in result["gpus"]] == [("gfx1031", "AMD Radeon RX 6700 XT")]
 
@@ -109,7 +116,7 @@ def test_the_real_rocminfo_supplies_a_missing_name_under_an_override():
     ],
 )
 def test_the_real_rocminfos_complaints_are_understood(options, outcome):
-    assert parse(SimulatedMachine(["gfx1100"], rig=RIG, **options).run(["rocminfo"]).stdout).outcome == outcome
+    assert parse_rocminfo(SimulatedMachine(["gfx1100"], rig=RIG, **options).run(["rocminfo"]).stdout).outcome == outcome
 
 
 def each_with(machine, settings, argv):
@@ -135,7 +142,9 @@ def test_overrides_are_read_as_the_real_runtime_reads_them():
     ]
     settings = [{"HSA_OVERRIDE_GFX_VERSION": value} for value in values]
     outputs = each_with(SimulatedMachine(["gfx1031"], rig=RIG), settings, ["rocminfo"])
-    assert ["".join(gpu.gfx for gpu in parse(text).gpus) for text in outputs] == list(map(override_target, values))
+    assert ["".join(gpu.gfx for gpu in parse_rocminfo(text).gpus) for text in outputs] == list(
+        map(override_target, values)
+    )
 
 
 @needs_rig

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rocmenv.errors import UsageError
+from rocmenv.base.errors import UsageError
+from rocmenv.base.text import MAX_FILE_BYTES
 from rocmenv.host.detect import machine_from_rocminfo
-from rocmenv.host.rocminfo import parse
-from rocmenv.text import MAX_FILE_BYTES
+from rocmenv.host.rocminfo import parse_rocminfo
 from tests.bench.machines import card
 from tests.bench.rocminfo_text import rocminfo_text
 
@@ -47,7 +47,7 @@ CARDS = st.builds(
 @settings(max_examples=15)
 @given(cards=st.lists(CARDS, min_size=1, max_size=4))
 def test_a_paste_gives_the_gpus_that_were_printed(paste, cards):
-    report = parse(PASTES[paste](rocminfo_text(cards, apus=["gfx1036"])))
+    report = parse_rocminfo(PASTES[paste](rocminfo_text(cards, apus=["gfx1036"])))
     printed = [(each.gfx, each.name, each.pci_id, each.gfx == "gfx1036", each.gib << 30) for each in cards]
     assert [(gpu.gfx, gpu.name, gpu.pci_id, gpu.apu, gpu.memory_bytes) for gpu in report.gpus] == printed
     assert (report.outcome, report.runs_differ) == ("whole", False)
@@ -56,14 +56,14 @@ def test_a_paste_gives_the_gpus_that_were_printed(paste, cards):
 @given(cards=st.lists(CARDS, min_size=1, max_size=3), data=st.data())
 def test_cut_output_is_never_whole_and_invents_no_gpu(cards, data):
     text = rocminfo_text(cards)
-    report = parse(text[: data.draw(st.integers(0, text.index("Done")))])
+    report = parse_rocminfo(text[: data.draw(st.integers(0, text.index("Done")))])
     assert report.outcome in ("cut", "empty")
     assert [gpu.gfx for gpu in report.gpus] == [each.gfx for each in cards][: len(report.gpus)]
 
 
 def test_a_target_cut_short_is_not_another_target():
     text = rocminfo_text(["gfx1201"])
-    assert parse(text[: text.index("gfx1201") + len("gfx120")]).gpus == ()
+    assert parse_rocminfo(text[: text.index("gfx1201") + len("gfx120")]).gpus == ()
 
 
 FRAGMENTS = [
@@ -95,7 +95,7 @@ def test_any_text_gives_a_machine_or_a_usage_error(catalog, fragments):
 @pytest.mark.parametrize("pattern", ["gfx", "Name", "Name|Agent", "Marketing|gfx"])
 def test_grepped_output_gives_the_targets(pattern):
     lines = rocminfo_text(["gfx1100", "gfx1100", "gfx1036"]).splitlines(keepends=True)
-    report = parse("".join(line for line in lines if re.search(pattern, line)))
+    report = parse_rocminfo("".join(line for line in lines if re.search(pattern, line)))
     assert [gpu.gfx for gpu in report.gpus] == ["gfx1100", "gfx1100", "gfx1036"]
 
 
@@ -129,5 +129,5 @@ def test_text_that_settles_nothing_is_refused(text, id, catalog):
 @pytest.mark.parametrize("unit", ["Name:", " ", "\x1b[1;", "Size: 1(", "Agent 1 Name: gfx1100\n"])
 def test_repetitive_text_is_parsed_in_linear_time(unit):
     started = time.process_time()
-    parse(unit * (MAX_FILE_BYTES // 8 // len(unit)))
+    parse_rocminfo(unit * (MAX_FILE_BYTES // 8 // len(unit)))
     assert time.process_time() - started < 3

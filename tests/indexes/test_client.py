@@ -3,11 +3,11 @@ import gzip
 import pytest
 from msgspec.structs import replace
 
-from rocmenv.errors import NetworkError, RocmenvError, UsageError
+from rocmenv.base.errors import NetworkError, RocmenvError, UsageError
+from rocmenv.config.config import IndexConfig
 from rocmenv.indexes import client as client_module
 from rocmenv.indexes.client import IndexClient
-from rocmenv.indexes.holdings import torch_builds
-from rocmenv.settings import Sources
+from rocmenv.indexes.releases import torch_builds
 from tests.bench.index import BenchIndex
 from tests.bench.index_server import Answer
 
@@ -16,7 +16,7 @@ PAGE = b'<a href="a-1.0.tar.gz">a</a>'
 
 
 def listing(url, name="a", **sources):
-    return IndexClient(Sources(**sources)).files(url, name)
+    return IndexClient(IndexConfig(**sources)).files(url, name)
 
 
 def test_a_rocm_indexs_403_means_missing(index, client):
@@ -144,7 +144,7 @@ def test_a_folder_serves_as_an_index(tmp_path):
     (root / "a").mkdir(parents=True)
     (root / "a/index.html").write_bytes(PAGE)
     (root / "a/a-1.0.tar.gz").write_bytes(b"12345")
-    client = IndexClient(Sources())
+    client = IndexClient(IndexConfig())
     (file,) = client.files(root.as_uri(), "a")
     assert (client.size(file), client.files(root.as_uri(), "b")) == (5, ())
     with pytest.raises(NetworkError, match="not a folder"):
@@ -166,7 +166,7 @@ def test_a_size_costs_no_download(index, client):
 
 def test_a_size_is_found_where_head_is_refused(serve):
     server = serve(lambda request: Answer(403) if request.method == "HEAD" else Answer.of(PAGE))
-    assert IndexClient(Sources()).size(listing(server.url)[0]) == len(PAGE)
+    assert IndexClient(IndexConfig()).size(listing(server.url)[0]) == len(PAGE)
     assert (server.requests[-1].headers["range"], server.requests[-1].status) == ("bytes=0-0", 206)
 
 

@@ -7,11 +7,11 @@ import traceback
 
 import pytest
 
-from rocmenv.errors import NetworkError, RocmenvError, UsageError
+from rocmenv.base.errors import NetworkError, RocmenvError, UsageError
+from rocmenv.config.config import IndexConfig
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
 from rocmenv.indexes.releases import releases
-from rocmenv.settings import Sources
 from tests.bench.index import BenchIndex
 from tests.bench.index_server import Answer
 
@@ -52,7 +52,7 @@ def test_no_failure_shows_the_password(index, client, tmp_path, fault):
 @pytest.mark.parametrize("url", [f"http://me:{SECRET}/x@127.0.0.1/", f"http://me:[{SECRET}@127.0.0.1/"])
 def test_a_password_that_breaks_the_url_is_not_quoted(url):
     with pytest.raises(UsageError, match="not valid") as raised:
-        IndexClient(Sources(index_url=url))
+        IndexClient(IndexConfig(index_url=url))
     assert SECRET not in all_that_could_be_shown(raised.value)
 
 
@@ -67,7 +67,7 @@ def test_a_wrong_password_is_called_one(index):
 def test_a_redirect_does_not_carry_the_login_to_another_server(serve):
     other = serve(lambda request: Answer.of(PAGE))
     own = serve(lambda request: Answer(302, headers={"Location": other.url}), auth=("me", SECRET))
-    assert IndexClient(Sources(index_url=f"http://me:{SECRET}@{own.address}")).ordinary_files("a")
+    assert IndexClient(IndexConfig(index_url=f"http://me:{SECRET}@{own.address}")).ordinary_files("a")
     assert "authorization" not in other.requests[0].headers
 
 
@@ -75,7 +75,7 @@ def test_netrc_gives_the_login(serve, tmp_path, monkeypatch):
     server = serve(lambda request: Answer.of(PAGE), auth=("me", SECRET))
     (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {SECRET}\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert IndexClient(Sources(index_url=server.url)).ordinary_files("a")
+    assert IndexClient(IndexConfig(index_url=server.url)).ordinary_files("a")
 
 
 def test_a_private_authority_is_trusted_only_once_it_is_named(serve, tmp_path, monkeypatch):
@@ -87,7 +87,7 @@ def test_a_private_authority_is_trusted_only_once_it_is_named(serve, tmp_path, m
     subprocess.run([*command.split(), *options], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    sources = Sources(index_url=f"https://{serve(lambda request: Answer.of(PAGE), tls=tls).address}")
+    sources = IndexConfig(index_url=f"https://{serve(lambda request: Answer.of(PAGE), tls=tls).address}")
     with pytest.raises(NetworkError) as raised:
         IndexClient(sources).ordinary_files("a")
     assert (raised.value.id, "SSL_CERT_FILE" in raised.value.hint) == ("untrusted-certificate", True)

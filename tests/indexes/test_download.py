@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rocmenv.errors import NetworkError, RocmenvError
+from rocmenv.base.errors import NetworkError, RocmenvError
+from rocmenv.base.results import Reporter
+from rocmenv.config.config import IndexConfig
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
-from rocmenv.progress import Progress
-from rocmenv.settings import Sources
 from tests.bench.index_server import Answer
 
 CONTENT = random.Random(0).randbytes(3 << 20)
@@ -36,7 +36,7 @@ def target(tmp_path):
 @pytest.fixture
 def fetch(server, target):
     """Each call is a run of its own."""
-    return lambda **options: download(IndexClient(Sources()), f"{server.url}/a.whl", target, **options)
+    return lambda **options: download(IndexClient(IndexConfig()), f"{server.url}/a.whl", target, **options)
 
 
 @pytest.fixture
@@ -172,15 +172,15 @@ def test_two_runs_at_once_share_one_download(server, fetch):
 def test_progress_reaches_the_total_and_a_cancelled_download_resumes(server, fetch):
     seen, cancel = [], threading.Event()
 
-    class Impatient(Progress):
+    class Impatient(Reporter):
         def transfer(self, name, done, total):
             seen.append((name, done, total))
             if done:
                 cancel.set()
 
     with pytest.raises(RocmenvError, match="cancelled"):
-        fetch(progress=Impatient(), cancel=cancel)
-    assert fetch(progress=Impatient()) == DIGEST
+        fetch(reporter=Impatient(), cancel=cancel)
+    assert fetch(reporter=Impatient()) == DIGEST
     assert seen == sorted(seen) and seen[-1] == ("a.whl", len(CONTENT), len(CONTENT))
     assert server.requests[-1].status == 206
 
@@ -188,5 +188,5 @@ def test_progress_reaches_the_total_and_a_cancelled_download_resumes(server, fet
 def test_a_local_file_is_copied_and_checked(tmp_path, target):
     source = tmp_path / "a b.whl"
     source.write_bytes(CONTENT)
-    assert download(IndexClient(Sources()), source.as_uri(), target, sha256=DIGEST) == DIGEST
+    assert download(IndexClient(IndexConfig()), source.as_uri(), target, sha256=DIGEST) == DIGEST
     assert target.stat().st_size == len(CONTENT)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from rocmenv.errors import NetworkError, RocmenvError, UsageError
+from rocmenv.base.errors import NetworkError, RocmenvError, UsageError
 from rocmenv.indexes import metadata
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.metadata import MetadataUnavailableError

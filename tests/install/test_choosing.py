@@ -6,7 +6,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from rocmenv.install.pythons import installed_pythons
+from rocmenv.uv.pythons import installed_pythons
 from tests.bench.cli import PYTHON, versions
 
 BEST = "2.14.0+rocm10.2.0"

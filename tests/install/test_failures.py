@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from rocmenv.errors import RocmenvError
-from rocmenv.install.conflicts import unmet_pins
-from rocmenv.install.pythons import installed_pythons
-from rocmenv.install.uv import Uv
-from rocmenv.progress import Progress
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Reporter
+from rocmenv.uv.failures import unmet_pins
+from rocmenv.uv.pythons import installed_pythons
+from rocmenv.uv.runner import Uv
 from tests.bench.cli import PYTHON, versions
 from tests.bench.index import BenchIndex, make_sdist, make_wheel
 
@@ -144,7 +144,7 @@ def test_a_later_failure_is_not_said_to_have_come_first(rocmenv, index, two_pyth
 
 def uv_error(index, *args):
     with pytest.raises(RocmenvError) as raised:
-        Uv(index.sources(), Progress()).run([*args, "--python", sys.executable])
+        Uv(index.sources(), Reporter()).run([*args, "--python", sys.executable])
     return raised.value
 
 

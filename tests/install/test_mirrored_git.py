@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from rocmenv.builds.given import given_source
-from rocmenv.git_access import git_variables
-from rocmenv.install.uv import Uv, _environment
-from rocmenv.progress import Progress
-from rocmenv.settings import Sources
+from rocmenv.base.results import Reporter
+from rocmenv.builds.sources import given_source
+from rocmenv.config.config import IndexConfig
+from rocmenv.indexes.git import git_variables
+from rocmenv.uv.runner import Uv, _environment
 from tests.bench.cli import versions
 from tests.bench.index import make_wheel
 from tests.install.test_failures import repository
@@ -56,16 +56,16 @@ def test_git_rewrites_as_rocmenv_does_and_keeps_the_users_settings(monkeypatch, 
 
 def test_a_source_to_build_comes_from_the_mirror(tmp_path):
     repository(tmp_path / "mirror/example/kernels", "kernels")
-    source = given_source(f"git+{GITHUB}/example/kernels", Progress(), [(GITHUB, (tmp_path / "mirror").as_uri())])
+    source = given_source(f"git+{GITHUB}/example/kernels", Reporter(), [(GITHUB, (tmp_path / "mirror").as_uri())])
     assert (source.place(tmp_path / "copy") / "pyproject.toml").exists()
 
 
 def test_pythons_come_from_the_mirror():
-    uv = Uv(Sources(index_url="file:///none", mirrors=((GITHUB, "file:///mirror"),)), Progress())
+    uv = Uv(IndexConfig(index_url="file:///none", mirrors=((GITHUB, "file:///mirror"),)), Reporter())
     listed = uv.run(["python", "list", "cpython@3.12", "--only-downloads", "--show-urls", "--offline"])
     assert "file:///mirror/astral-sh/python-build-standalone/" in listed
 
 
 def test_the_users_choice_of_the_fast_path_is_kept(monkeypatch):
     monkeypatch.setenv("UV_NO_GITHUB_FAST_PATH", "0")
-    assert _environment(Sources())["UV_NO_GITHUB_FAST_PATH"] == "0"
+    assert _environment(IndexConfig())["UV_NO_GITHUB_FAST_PATH"] == "0"

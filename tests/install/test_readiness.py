@@ -8,15 +8,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocmenv.errors import RocmenvError
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Check
+from rocmenv.catalog.profile_schema import ProfileLimits
+from rocmenv.contents.loader import Loader
 from rocmenv.host.detect import read_machine
-from rocmenv.install import pythons
-from rocmenv.plan.interpreters import by_preference
-from rocmenv.plan.values import Candidate, Hardware, Needs, Release, Wishes
-from rocmenv.results import Check
-from rocmenv.workflows import transaction
-from rocmenv.workflows.doctor_libraries import Loader
-from rocmenv.workflows.setup import Conduct
+from rocmenv.plan.limits import by_preference
+from rocmenv.plan.models import Candidate, Hardware, Release, StackRequest
+from rocmenv.uv import pythons
+from rocmenv.workflows import create as transaction
+from rocmenv.workflows.state import Conduct
 from tests.bench.cli import PYTHON
 from tests.bench.machines import SimulatedMachine
 from tests.doctor.venvs import BUNDLED, CATALOG, PER_GPU, put
@@ -147,7 +148,9 @@ def test_an_override_must_name_the_planned_kernels(context_on, gpus, kernels, va
 )
 def test_a_fault_of_the_host_suggests_no_other_stack(context_on, detail, variables, advice):
     subject = SimpleNamespace(candidates=lambda *_: iter([candidate(BUNDLED)]))
-    job = SimpleNamespace(subject=subject, hardware=Hardware(targets=("gfx1100",)), wishes=Wishes(), interpreters={})
+    job = SimpleNamespace(
+        subject=subject, hardware=Hardware(targets=("gfx1100",)), wishes=StackRequest(), interpreters={}
+    )
     failed = SimpleNamespace(candidate=candidate(), hardware=job.hardware, checks=(Check("torch", "failed", detail),))
     hint = transaction._next_stack(job, context_on(["gfx1100"], **variables), failed)
     assert advice in hint
@@ -166,16 +169,16 @@ def test_a_python_with_headers_comes_first(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{bare.parent}:{whole.parent}")
     assert pythons.installed_pythons()["3.12"] == whole
     interpreters = {"3.12": bare, "3.13": installation(tmp_path / "c", "3.13")}
-    available = pythons.available(interpreters, SimpleNamespace(uv_options={}))
-    assert by_preference(STACKS[PER_GPU], Needs(), available, "")[:2] == ["3.13", "3.12"]
+    available = pythons.available_pythons(interpreters, SimpleNamespace(uv_options={}))
+    assert by_preference(STACKS[PER_GPU], ProfileLimits(), available, "")[:2] == ["3.13", "3.12"]
 
 
 def test_a_free_threaded_python_is_known_as_one(tmp_path, monkeypatch):
     python = installation(tmp_path / "cpython-3.14.0+freethreaded-linux-x86_64-gnu", "3.14t")
     pretend = "import sys; sys.abiflags = 't'; exec(sys.argv[-1])"
     put(python, f'#!/bin/sh\nexec "{sys.executable}" -c "{pretend}" "$@"\n')
-    assert pythons.describe(python) == f"{PYTHON}t"
-    assert pythons.describe(Path(sys.executable)) == PYTHON
+    assert pythons.python_version(python) == f"{PYTHON}t"
+    assert pythons.python_version(Path(sys.executable)) == PYTHON
     python.with_name("python3.14").symlink_to(python)
     monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path))
     found = pythons.installed_pythons()

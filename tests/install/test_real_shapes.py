@@ -11,16 +11,15 @@ import pytest
 from installer.sources import WheelFile
 from msgspec.structs import replace
 
+from rocmenv.base.results import Reporter
 from rocmenv.builds.workspace import Workspace
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.contents.distributions import site_packages
+from rocmenv.install.resolution import TargetPython
 from rocmenv.install.stack import StackIndex
-from rocmenv.install.target import Target
-from rocmenv.plan.build_order import Order, make_order
-from rocmenv.plan.recipe import BuildJob
-from rocmenv.plan.values import Candidate, Release
-from rocmenv.progress import Progress
-from rocmenv.workflows.context import Context
+from rocmenv.plan.builds import BuildSpec, build_spec
+from rocmenv.plan.models import BuildRequest, Candidate, Release
+from rocmenv.session import Session
 from tests.apps.upstreams import VLLM_INDEX, VLLM_STACK
 from tests.bench.cli import PYTHON, versions
 from tests.bench.index_sdk import CORE_SCRIPTS, SDK_TAG, devel_files
@@ -39,9 +38,9 @@ def run(*command, **variables):
 @pytest.fixture
 def stack_index(index):
     def make(stack, **options):
-        context = Context(Catalog(), index.sources(), Progress())
+        context = Session(Catalog(), index.sources(), Reporter())
         candidate = Candidate(release=Release(name=""), stack=stack, python=PYTHON, kernel_targets=("gfx1100",))
-        target = Target(context.uv, candidate, Path(sys.executable))
+        target = TargetPython(context.uv, candidate, Path(sys.executable))
         return StackIndex(context.index, context.catalog.rules, target, **options)
 
     return make
@@ -75,13 +74,15 @@ def test_the_life_of_an_environment_whose_compiler_has_unpacked_itself(rocmenv, 
 
 
 def test_a_build_unpacks_the_compiler_in_its_own_workspace(index, tmp_path):
-    context = Context(Catalog(), index.sources(), Progress())
+    context = Session(Catalog(), index.sources(), Reporter())
     header = "#define HIP_VERSION_MAJOR 7\n#define HIP_VERSION_MINOR 16\n"
     files = devel_files({"bin/hipcc": "#!/bin/sh\n", "include/hip/hip_version.h": header})
     index.add("rocm-sdk-devel", ROCM, stack=PER_GPU, files=files, tag=SDK_TAG)
     venv.create(tmp_path / "env", symlinks=True)
     recipe = next(iter(context.catalog.builds.recipes.values()))
-    order = Order(name="", recipe=recipe, library="", stack=index.stack(PER_GPU), python=PYTHON, targets=("gfx1100",))
+    order = BuildSpec(
+        name="", recipe=recipe, library="", stack=index.stack(PER_GPU), python=PYTHON, targets=("gfx1100",)
+    )
     (tmp_path / "build").mkdir()
     rocm = Workspace(tmp_path / "build", tmp_path / "env", context).install_sdk(order)
     assert (rocm.hip, rocm.root.is_relative_to(tmp_path / "build")) == ("7.16", True)
@@ -116,4 +117,4 @@ def test_a_build_for_vllm_takes_the_compiler_from_amd(index):
     amds, catalog = index.stack(VLLM_STACK), Catalog()
     stack = replace(amds, index=VLLM_INDEX)
     candidate = Candidate(release=Release(name="vllm"), stack=stack, python="3.12", kernel_targets=("gfx942",))
-    assert make_order(BuildJob(recipe="llama-cpp-python-hip"), candidate, catalog).stack.index == amds.index
+    assert build_spec(BuildRequest(recipe="llama-cpp-python-hip"), candidate, catalog).stack.index == amds.index

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmenv import text
+from rocmenv.base import text
+from rocmenv.base.credentials import hide_tokens_of, without_credentials
+from rocmenv.config.config import IndexConfig
 from rocmenv.indexes.client import IndexClient
-from rocmenv.settings import Sources
-from rocmenv.text import hide_tokens_of, without_credentials
 from tests.bench.cli import PYTHON, versions
 from tests.bench.index import BenchIndex
 from tests.environments.support import TORCH, publish_app, set_up
@@ -177,7 +177,7 @@ def test_with_pips_extra_index_the_newest_of_all_indexes_counts(index):
         extra.add("app", "1.0")
         index.add("app", "2.0")
         for best_match, expected in ((True, {"1.0", "2.0"}), (False, {"1.0"})):
-            sources = Sources(index_url=index.pypi_url, extra_index_urls=(extra.pypi_url,), best_match=best_match)
+            sources = IndexConfig(index_url=index.pypi_url, extra_index_urls=(extra.pypi_url,), best_match=best_match)
             assert {file.version for file in IndexClient(sources).ordinary_files("app")} == expected
 
 

@@ -7,11 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from installer.sources import WheelFile
 
-from rocmenv.builds.wheels import UnpackedWheel
 from rocmenv.contents.distributions import read_distributions
-from rocmenv.install.repack import repacked
-from rocmenv.install.stand_ins import stand_in
-from rocmenv.install.wheel_writer import write_wheel
+from rocmenv.contents.wheels import UnpackedWheel, repack, stub_wheel, write_wheel
 from tests.bench.wheels import make_wheel
 
 
@@ -28,7 +25,7 @@ def wheel(tmp_path):
 
 
 def test_a_stand_in():
-    assert "triton-3.7.1.dist-info/METADATA" in validated(stand_in("triton", "3.7.1", ["numpy"]))
+    assert "triton-3.7.1.dist-info/METADATA" in validated(stub_wheel("triton", "3.7.1", ["numpy"]))
 
 
 def test_an_installed_package_with_a_script_and_an_edit(wheel, tmp_path):
@@ -39,7 +36,7 @@ def test_an_installed_package_with_a_script_and_an_edit(wheel, tmp_path):
     (tmp_path / "venv/bin/tool++").write_text("#!/old/bin/python3.11\nprint()\n")
     with (site / "mine-1.0.dist-info/RECORD").open("a") as record:
         record.write("../../../bin/tool++,,\n")
-    members = validated(repacked(*read_distributions(site)))
+    members = validated(repack(*read_distributions(site)))
     assert members["mine/__init__.py"][0] == b"edited = True\n"
     assert members["mine-1.0.data/scripts/tool++"] == (b"#!python\nprint()\n", 0o100755)
 

@@ -2,11 +2,12 @@ from itertools import islice
 
 import pytest
 
+from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.errors import RocmenvError
+from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.plan.candidates import rank_candidates
-from rocmenv.plan.values import Hardware, Needs, Pythons, Release, Wishes
+from rocmenv.plan.models import Hardware, Pythons, Release, StackRequest
 
 
 class Planner:
@@ -20,7 +21,9 @@ class Planner:
             releases = [Release(name="app", requires_dist=tuple(releases.split("|")))]
         hardware = Hardware(targets=tuple(gpus.split()), **dict(host))
         pythons = Pythons(installed, fetch)
-        return rank_candidates(self.catalog, releases, needs or Needs(), hardware, Wishes(**wishes), pythons)
+        return rank_candidates(
+            self.catalog, releases, needs or ProfileLimits(), hardware, StackRequest(**wishes), pythons
+        )
 
     def best(self, *args, **options):
         return next(self.ranked(*args, **options))

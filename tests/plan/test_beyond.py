@@ -2,8 +2,8 @@ import pytest
 
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.plan.beyond import stacks_beyond
-from rocmenv.plan.values import Wishes
+from rocmenv.plan.models import StackRequest
+from rocmenv.plan.uncatalogued import uncatalogued_stacks
 
 AMD, PYTORCH = "https://stable.repo.amd.com/rocm/whl-next", "https://download.pytorch.org/whl"
 HELD = {
@@ -34,22 +34,24 @@ def holdings(url):
     ],
 )
 def test_the_index_says_what_exists(catalog, wishes, names):
-    assert sorted(stack.name for stack in stacks_beyond(catalog, Wishes(**wishes), holdings)) == names
+    assert sorted(stack.name for stack in uncatalogued_stacks(catalog, StackRequest(**wishes), holdings)) == names
 
 
 def test_cpu_torch_beyond_the_catalog(catalog):
-    assert [stack.name for stack in stacks_beyond(catalog, Wishes(torch="2.16"), holdings, cpu=True)] == ["2.16.0+cpu"]
+    assert [stack.name for stack in uncatalogued_stacks(catalog, StackRequest(torch="2.16"), holdings, cpu=True)] == [
+        "2.16.0+cpu"
+    ]
 
 
 @pytest.mark.parametrize("wishes", [{}, {"rocm": "7.2"}, {"torch": "2.13", "rocm": "10"}])
 def test_no_index_is_asked_for_what_the_catalog_has(catalog, wishes):
-    assert stacks_beyond(catalog, Wishes(**wishes), pytest.fail) == ()
+    assert uncatalogued_stacks(catalog, StackRequest(**wishes), pytest.fail) == ()
 
 
 def test_they_are_planned_like_any_other_and_only_on_request(planner):
     catalog = Catalog((SHIPPED,))
     for torch in ("2.16", "nightly"):
-        catalog.stacks += stacks_beyond(catalog, Wishes(torch=torch), holdings)
+        catalog.stacks += uncatalogued_stacks(catalog, StackRequest(torch=torch), holdings)
     extended = type(planner)(catalog)
     best = extended.best("gfx1031", torch="2.16")
     assert (best.stack.name, best.stack.layout, best.stack.triton) == ("2.16.0+rocm10.3.0", "per-gpu", "triton")

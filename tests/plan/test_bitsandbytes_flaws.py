@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
-from rocmenv.errors import RocmenvError
+from rocmenv.base.errors import RocmenvError
+from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.plan.bitsandbytes import loader_choice
-from rocmenv.plan.values import Needs
 
 GPUS = ["gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1031", "gfx1100", "gfx1103", "gfx1151", "gfx1201"]
 TORCHES = ["", "<2.6", "==2.7.1", "==2.9.1", "==2.10.0", "==2.11.0", "<2.12", "==2.13.0"]
@@ -81,7 +81,7 @@ def test_where_nothing_avoids_it_the_error_says_what_would(planner):
 
 
 def test_a_sound_wheel_beats_a_tested_stack_that_needs_the_systems_compiler(planner):
-    needs = Needs(prefer_stacks=("2.7.1+rocm6.3",))
+    needs = ProfileLimits(prefer_stacks=("2.7.1+rocm6.3",))
     assert planner.best("gfx1100", "bitsandbytes", needs=needs).bitsandbytes.kind == "wheel"
     assert planner.best("gfx90a", "bitsandbytes", needs=needs).stack.name == "2.7.1+rocm6.3"
 

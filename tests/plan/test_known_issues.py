@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocmenv.plan.retry import next_stack
+from rocmenv.plan.candidates import next_stack
 
 CASES = [
     ("gfx1201", {}, ("7.14", "7.14.1", "10.0", "10.0.0")),

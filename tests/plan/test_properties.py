@@ -4,12 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
+from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.gpus import override_target
-from rocmenv.catalog.known_bad import Combination, matching
+from rocmenv.catalog.gpus import Combination, matching, override_target
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.catalog.rules import Outcome
-from rocmenv.errors import RocmenvError
+from rocmenv.catalog.rules import RuleAction
 from rocmenv.plan.packages import decide
 
 SHIPPED_CATALOG = Catalog((SHIPPED,))
@@ -67,7 +66,7 @@ def test_any_option_text_gives_a_plan_or_an_answer(planner, rocm, torch, python)
 @given(typed)
 def test_a_range_that_the_catalog_accepts_is_a_valid_one(text):
     try:
-        Outcome(action="keep", reason="", constraint=text)
+        RuleAction(action="keep", reason="", constraint=text)
     except ValueError as error:
         assert "version range" in str(error)
     else:

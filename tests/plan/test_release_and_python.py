@@ -2,9 +2,10 @@ import itertools
 
 import pytest
 
-from rocmenv.errors import NetworkError
+from rocmenv.base.errors import NetworkError
+from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.plan.candidates import MAX_RELEASES
-from rocmenv.plan.values import Needs, Release
+from rocmenv.plan.models import Release
 
 
 def app(*lines, version="1.0", **fields):
@@ -89,7 +90,7 @@ def test_the_python_option(planner, typed, python):
 def test_a_python_that_nothing_serves(planner, axolotl):
     assert "--python 3.12" in planner.refusal("gfx1100", axolotl[:1], python="3.11").hint
     assert "torch has no such build" in planner.refusal("gfx1100", "torch==2.3.1", python="3.13").summary
-    error = planner.refusal("gfx1100", "torch==2.3.1", needs=Needs(python=">=3.13"))
+    error = planner.refusal("gfx1100", "torch==2.3.1", needs=ProfileLimits(python=">=3.13"))
     assert (error.id, "have 3.8, 3.9, 3.10, 3.11, 3.12" in error.summary) == ("no-python", True)
 
 

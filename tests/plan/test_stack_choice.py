@@ -1,7 +1,7 @@
 import pytest
 
-from rocmenv.plan.retry import next_stack
-from rocmenv.plan.values import Needs
+from rocmenv.catalog.profile_schema import ProfileLimits
+from rocmenv.plan.candidates import next_stack
 
 
 def reason(candidate, topic):
@@ -177,7 +177,7 @@ def test_options_that_cannot_be_met(planner, wishes, id, hint):
 
 
 def test_a_tested_stack_comes_first_even_with_an_override(planner):
-    needs = Needs(prefer_stacks=("2.1.2+rocm5.6",))
+    needs = ProfileLimits(prefer_stacks=("2.1.2+rocm5.6",))
     deck, newer = planner.best("gfx1033", needs=needs), planner.best("gfx1201", needs=needs)
     assert (deck.stack.name, deck.override) == ("2.1.2+rocm5.6", "10.3.0")
     assert "untested" in newer.warnings[0]
@@ -185,11 +185,11 @@ def test_a_tested_stack_comes_first_even_with_an_override(planner):
 
 
 def test_a_profiles_limits_speak_for_themselves(planner):
-    needs = Needs(rocm=">=10", targets=("gfx1*",), why="It needs wave32", instead="Use another.")
+    needs = ProfileLimits(rocm=">=10", targets=("gfx1*",), why="It needs wave32", instead="Use another.")
     error = planner.refusal("gfx942", needs=needs)
     assert (error.summary, error.hint) == ("app does not run on gfx942. It needs wave32.", "Use another.")
     assert "cannot use --rocm 7.2" in planner.refusal("gfx1100", needs=needs, rocm="7.2").summary
-    assert "Strix Halo" in planner.refusal("gfx1151", needs=Needs(stacks=("*+rocm6.4",))).summary
+    assert "Strix Halo" in planner.refusal("gfx1151", needs=ProfileLimits(stacks=("*+rocm6.4",))).summary
 
 
 def test_a_dozen_tries_cover_really_different_choices(planner):

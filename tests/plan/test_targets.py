@@ -1,8 +1,8 @@
 import pytest
 
+from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import UsageError
-from rocmenv.plan.targets import typed_targets
+from rocmenv.plan.stacks import typed_targets
 
 
 def test_targets_as_people_type_them():

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from rocmenv.base.errors import UsageError
+from rocmenv.base.files import config_dir
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.errors import UsageError
-from rocmenv.folders import config_dir
 from rocmenv.plan.packages import decide
 
 DOCS = Path(__file__).parents[2] / "docs"

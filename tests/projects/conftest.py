@@ -3,12 +3,13 @@ from textwrap import dedent
 
 import pytest
 
+from rocmenv.base.results import Reporter
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.progress import Progress
-from rocmenv.settings import Sources
-from rocmenv.workflows.context import Context
-from rocmenv.workflows.project import read_folder, read_requirement_lines
+from rocmenv.config.config import IndexConfig
+from rocmenv.installables.project import read_folder
+from rocmenv.projects.reader import read_requirement_lines
+from rocmenv.session import Session
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +20,7 @@ def catalog():
 @pytest.fixture
 def context(catalog, tmp_path):
     """Its index is a folder that does not exist: reading needs none."""
-    return Context(catalog, Sources(index_url=(tmp_path / "no-index").as_uri()), Progress())
+    return Session(catalog, IndexConfig(index_url=(tmp_path / "no-index").as_uri()), Reporter())
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.errors import UsageError
-from rocmenv.plan.values import Hardware, Pythons, Wishes
-from rocmenv.workflows.project import open_folder
+from rocmenv.installables.project import open_folder
+from rocmenv.plan.models import Hardware, Pythons, StackRequest
 
 PACKAGE = '[project]\nname = "{}"\ndependencies = ["torch"]\noptional-dependencies.own = ["peft"]\n[build-system]'
 
@@ -27,7 +27,9 @@ def catalog(write):
 
 
 def best_recipe(subject):
-    candidates = subject.candidates(Hardware(targets=("gfx1100",)), Wishes(), Pythons(("3.12.1",), can_fetch=False))
+    candidates = subject.candidates(
+        Hardware(targets=("gfx1100",)), StackRequest(), Pythons(("3.12.1",), can_fetch=False)
+    )
     return subject.recipe(next(candidates))
 
 

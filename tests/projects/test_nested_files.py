@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv.errors import UsageError
-from rocmenv.plan.recipe import LocalProject
+from rocmenv.base.errors import UsageError
+from rocmenv.plan.models import LocalProject
 from rocmenv.projects import reader
-from rocmenv.workflows.project import read_requirement_lines
+from rocmenv.projects.reader import read_requirement_lines
 
 PACKAGE = '[project]\nname = "{}"\ndependencies = [{}]\noptional-dependencies.x = ["scipy"]\n[build-system]'
 

@@ -10,10 +10,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from rocmenv.errors import UsageError
-from rocmenv.projects.markers import negated
+from rocmenv.base.errors import UsageError
+from rocmenv.projects.entries import negated
 from rocmenv.projects.poetry import specifier
-from rocmenv.workflows.project import read_requirement_lines
+from rocmenv.projects.reader import read_requirement_lines
 
 quick = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 pytestmark = pytest.mark.usefixtures("write")

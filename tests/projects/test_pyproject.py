@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv.errors import UsageError
-from rocmenv.plan.recipe import LocalProject
-from rocmenv.workflows.project import open_folder
+from rocmenv.base.errors import UsageError
+from rocmenv.installables.project import open_folder
+from rocmenv.plan.models import LocalProject
 
 APP = """
     [project]

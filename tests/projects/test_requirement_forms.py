@@ -2,8 +2,8 @@
 
 import pytest
 
-from rocmenv.default_index import default_index
-from rocmenv.errors import UsageError
+from rocmenv.base.errors import UsageError
+from rocmenv.uv.runner import default_index
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 FLASH = "https://example.org/v2.7.4/flash_attn-2.7.4.post1+cu12torch2.5cxx11abiFALSE-cp310-cp310-linux_x86_64.whl"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rocmenv.errors import UsageError
-from rocmenv.workflows.project import read_requirement_lines
+from rocmenv.base.errors import UsageError
+from rocmenv.projects.reader import read_requirement_lines
 
 
 @pytest.mark.parametrize(

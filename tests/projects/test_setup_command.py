@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv import process
+from rocmenv.base import process
 from rocmenv.cli.main import main
 from tests.bench.index import BenchIndex, make_wheel
 

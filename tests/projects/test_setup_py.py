@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv import process
-from rocmenv.errors import RocmenvError
-from rocmenv.progress import Progress
-from rocmenv.projects import backend, shadow
-from rocmenv.workflows.context import Context
+from rocmenv.base import process
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Reporter
+from rocmenv.projects import backend
+from rocmenv.projects import backend as shadow
+from rocmenv.session import Session
 from tests.bench.index import BenchIndex, make_wheel
 
 pytestmark = pytest.mark.pypi
@@ -24,7 +25,7 @@ def index():
 @pytest.fixture
 def context(catalog, index, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ROCMENV_HOME", str(tmp_path_factory.getbasetemp() / "setup py's home"))
-    yield Context(catalog, index.sources(), Progress())
+    yield Session(catalog, index.sources(), Reporter())
     assert index.cuda_downloads() == index.rocm_downloads() == []
 
 
@@ -188,7 +189,7 @@ def test_the_copy_links_what_is_large(write, tmp_path):
     write("app/src/a.py")
     for number in range(shadow.MAX_FOLDER_ENTRIES):
         write(f"app/images/{number}.png")
-    copy = shadow.make_shadow(Path("app").absolute(), tmp_path / "root")
+    copy = shadow.make_temp_copy(Path("app").absolute(), tmp_path / "root")
     assert {path.name for path in copy.iterdir() if path.is_symlink()} == {"model.bin", "env", "images"}
     assert not (copy / "src/a.py").is_symlink()
 
@@ -199,7 +200,7 @@ def test_git_can_describe_the_copy_but_not_change_the_original(write, tmp_path, 
     for args in (["init"], ["add", "."], ["commit", "-m", "a"], ["tag", "v1"]):
         process.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.org", *args], cwd=folder)
     before = contents(folder)
-    copy = shadow.make_shadow(folder, tmp_path / "root")
+    copy = shadow.make_temp_copy(folder, tmp_path / "root")
     assert process.run(["git", "describe", "--tags"], cwd=copy).stdout == "v1\n"
     assert process.run(["git", "tag", "v2"], cwd=copy).returncode == 0
     assert contents(folder) == before

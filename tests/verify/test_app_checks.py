@@ -6,9 +6,8 @@ import time
 import psutil
 import pytest
 
-from rocmenv.catalog.app_format import AppCheck
-from rocmenv.progress import Progress
-from rocmenv.results import Check
+from rocmenv.base.results import Check, Reporter
+from rocmenv.catalog.profile_schema import ProfileCheck
 from rocmenv.verify.runner import Verification, not_run, verify
 
 START_A_SERVER = """
@@ -20,9 +19,9 @@ os.rename(file.name, os.environ["PIDS"])
 """
 
 
-def run(venv, *scripts, timeout=60, progress=None, **fields):
-    checks = tuple(AppCheck(id=f"check-{n}", script=script, timeout=timeout) for n, script in enumerate(scripts))
-    return verify(Verification(venv, app_checks=checks, **fields), progress or Progress())
+def run(venv, *scripts, timeout=60, reporter=None, **fields):
+    checks = tuple(ProfileCheck(id=f"check-{n}", script=script, timeout=timeout) for n, script in enumerate(scripts))
+    return verify(Verification(venv, app_checks=checks, **fields), progress or Reporter())
 
 
 def assert_all_ended(pids_file):
@@ -164,9 +163,9 @@ def test_bytecode_is_left_as_the_caller_says_whatever_the_shell_says(make_venv, 
 
 def test_only_the_caller_can_excuse_a_missing_gpu(make_venv):
     script = "import os; print(os.environ['ROCMENV_DEVICE'])"
-    checks = (AppCheck(id="trains", script=script), AppCheck(id="imports", script=script, needs_gpu=False))
+    checks = (ProfileCheck(id="trains", script=script), ProfileCheck(id="imports", script=script, needs_gpu=False))
     verification = Verification(make_venv(), "", ("gfx942",), app_checks=checks, gpu_absent="no gfx942 here")
-    assert verify(verification, Progress()) == (
+    assert verify(verification, Reporter()) == (
         Check("trains", "not-run", "no gfx942 here"),
         Check("imports", "passed", "cpu"),
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocmenv.progress import Progress
+from rocmenv.base.results import Reporter
 from rocmenv.verify.runner import Verification, probes_for, run_probes
 from tests.bench.standin import standin_venv
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.pypi
 def check_bitsandbytes(venv, gpus="gfx1100", target="gfx1100"):
     verification = Verification(venv, "", (target,), env={"STANDIN_GPUS": gpus})
     chosen = [probe for probe in probes_for(verification) if probe.id.startswith("bitsandbytes")]
-    library, *rest = run_probes(verification, chosen, Progress()).values()
+    library, *rest = run_probes(verification, chosen, Reporter()).values()
     assert library.status == "failed"
     assert {check.detail for check in rest} == {"the bitsandbytes-library check failed"}
     return library.detail

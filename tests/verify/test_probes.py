@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rocmenv.catalog.apps import load_app_file
+from rocmenv.base.results import Reporter
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.progress import Progress
+from rocmenv.catalog.profiles import load_profile_file
 from rocmenv.verify import probes
 from rocmenv.verify.runner import Verification, probes_for, run_probes
 
@@ -54,7 +54,7 @@ class Card:
         verification = Verification(self.venv, "", (self.target,), app_checks=app_checks, env=env)
         known = {probe.id: probe for probe in probes_for(verification)}
         ids = ids or [id for id in known if self.is_rocm or id not in ROCM_ONLY]
-        checks = run_probes(verification, [msgspec.structs.replace(known[id], **changes) for id in ids], Progress())
+        checks = run_probes(verification, [msgspec.structs.replace(known[id], **changes) for id in ids], Reporter())
         for check in checks.values():
             print(f"{check.id}: {check.status}: {check.detail.splitlines()[0]}")
         return checks
@@ -163,9 +163,9 @@ def test_every_pair_of_gpus_is_copied_between_both_ways(standin_card):
     env = {"STANDIN_GPUS": "gfx1100,gfx1036,gfx1100,gfx1201"}
     verification = Verification(standin_card.venv, "", ("gfx1100", "gfx1201"), 3, env=env)
     chosen = [probe for probe in probes_for(verification) if probe.id in ("gpu-copy", "matmul-fp16")]
-    assert run_probes(verification, chosen, Progress())["gpu-copy"].detail.startswith("6 copies")
+    assert run_probes(verification, chosen, Reporter())["gpu-copy"].detail.startswith("6 copies")
     env["STANDIN_FAULTS"] = "to:int32:wrong"
-    assert failures(run_probes(verification, chosen, Progress())) == {
+    assert failures(run_probes(verification, chosen, Reporter())) == {
         "gpu-copy": "a copy from GPU 0 to GPU 2 arrived changed"
     }
 
@@ -202,6 +202,6 @@ def test_a_cuda_build_is_not_taken_for_a_rocm_one(real_card):
 def test_axolotl_must_really_learn(real_card, faults, status, words):
     if not any(real_card.venv.glob("lib/*/site-packages/axolotl")):
         pytest.skip("the venv has no axolotl")
-    app_checks = load_app_file(SHIPPED / "apps/axolotl.toml").checks
+    app_checks = load_profile_file(SHIPPED / "apps/axolotl.toml").checks
     check = real_card.run("axolotl-train", faults=faults, app_checks=app_checks)["axolotl-train"]
     assert (check.status, words in check.detail.splitlines()[0]) == (status, True), check.detail

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv.catalog.app_format import AppCheck
-from rocmenv.progress import Progress
+from rocmenv.base.results import Reporter
+from rocmenv.catalog.profile_schema import ProfileCheck
 from rocmenv.verify import probes
 from rocmenv.verify.runner import Verification, not_run, probes_for, run_probes, verify
 from tests.bench.index_stacks import torch_files
@@ -28,7 +28,7 @@ def rocm_torch(*gpus):
 
 def run_one(id, verification):
     chosen = [probe for probe in probes_for(verification) if probe.id == id]
-    return run_probes(verification, chosen, Progress())[id]
+    return run_probes(verification, chosen, Reporter())[id]
 
 
 def ids(verification):
@@ -47,7 +47,7 @@ def test_the_checks_follow_what_is_installed_and_the_gpus(make_venv):
 
 
 def test_an_application_cannot_replace_a_probe_by_taking_its_id(make_venv):
-    verification = Verification(make_venv(rocm_torch()), app_checks=(AppCheck(id="torch", script=""),))
+    verification = Verification(make_venv(rocm_torch()), app_checks=(ProfileCheck(id="torch", script=""),))
     assert [id for id in ids(verification) if "torch" in id] == ["torch", "app-torch"]
 
 
@@ -95,8 +95,8 @@ def test_torch_must_see_the_chosen_gpus(make_venv, gpus, count, status, detail):
 
 
 def test_no_gpu_fails_and_the_application_is_neither_waited_for_nor_believed(make_venv):
-    app = (AppCheck(id="quick", script="pass"), AppCheck(id="slow", script="import time; time.sleep(300)"))
-    checks = verify(Verification(make_venv(rocm_torch()), STACK, ("gfx1100",), app_checks=app), Progress())
+    app = (ProfileCheck(id="quick", script="pass"), ProfileCheck(id="slow", script="import time; time.sleep(300)"))
+    checks = verify(Verification(make_venv(rocm_torch()), STACK, ("gfx1100",), app_checks=app), Reporter())
     assert [check.status for check in checks[:2]] == ["passed", "failed"]
     assert {(check.status, check.detail) for check in checks[2:]} == {("not-run", "the gpu-visible check failed")}
 
@@ -104,7 +104,7 @@ def test_no_gpu_fails_and_the_application_is_neither_waited_for_nor_believed(mak
 def test_for_another_machine_only_the_imports_are_checked(make_venv):
     broken = {"torchvision/__init__.py": "raise RuntimeError('operator torchvision::nms does not exist')"}
     venv = make_venv(rocm_torch() | broken | {"torchaudio/__init__.py": "__version__ = '2.11.0'"})
-    checks = verify(Verification(venv, STACK, ("gfx942",), gpu_absent="no gfx942 here"), Progress())
+    checks = verify(Verification(venv, STACK, ("gfx942",), gpu_absent="no gfx942 here"), Reporter())
     assert [(check.id, check.status, check.detail.splitlines()[0]) for check in checks[1:3]] == [
         ("torchvision", "failed", "RuntimeError: operator torchvision::nms does not exist"),
         ("torchaudio", "passed", "torchaudio 2.11.0 imports"),
@@ -126,7 +126,7 @@ def test_for_another_machine_only_the_imports_are_checked(make_venv):
     ],
 )
 def test_a_torch_that_does_not_import_fails_once(make_venv, on_import, reason):
-    torch, *rest = verify(Verification(make_venv({"torch/__init__.py": on_import}), STACK, ("gfx1100",)), Progress())
+    torch, *rest = verify(Verification(make_venv({"torch/__init__.py": on_import}), STACK, ("gfx1100",)), Reporter())
     assert torch.status == "failed"
     assert torch.detail.startswith(reason)
     assert {check.detail for check in rest} == {"the torch check failed"}
@@ -139,7 +139,7 @@ def test_a_hang_is_not_blamed_on_what_earlier_probes_printed(make_venv):
     }
     verification = Verification(make_venv(rocm_torch() | files))
     *earlier, audio = probes_for(verification)[:3]
-    checks = run_probes(verification, [*earlier, type(audio)(audio.id, audio.call, seconds=0.5)], Progress())
+    checks = run_probes(verification, [*earlier, type(audio)(audio.id, audio.call, seconds=0.5)], Reporter())
     assert (
         checks["torchaudio"].detail
         == "hung in <module> (torchaudio/__init__.py:1), and was stopped after 0.5 s\nwaiting"
@@ -151,8 +151,8 @@ def test_torch_is_imported_once_while_the_application_runs_beside_it(make_venv, 
     imports, started = str(tmp_path / "imports"), str(tmp_path / "started")
     files = rocm_torch() | {"torchvision/__init__.py": "", "torchaudio/__init__.py": ""}
     files["torch/__init__.py"] += meeting.format(imports, started)
-    app = AppCheck(id="app", script=meeting.format(started, imports), needs_gpu=False, timeout=20)
-    checks = verify(Verification(make_venv(files), STACK, ("gfx942",), 1, (app,), gpu_absent="none"), Progress())
+    app = ProfileCheck(id="app", script=meeting.format(started, imports), needs_gpu=False, timeout=20)
+    checks = verify(Verification(make_venv(files), STACK, ("gfx942",), 1, (app,), gpu_absent="none"), Reporter())
     assert [check.id for check in checks if check.status == "passed"] == ["torch", "torchvision", "torchaudio", "app"]
     assert Path(imports).read_text() == "x"
 

@@ -3,10 +3,10 @@
 import json
 import re
 
-from rocmenv.catalog.app_format import AppCheck
+from rocmenv.base.results import Reporter
 from rocmenv.catalog.load import SHIPPED
+from rocmenv.catalog.profile_schema import ProfileCheck
 from rocmenv.environment.variables import environ_for
-from rocmenv.progress import Progress
 from rocmenv.verify.runner import Verification, verify
 
 GPU = r"(?:HSA|HIP|ROCR|CUDA|GPU|PYTORCH|TORCH|MIOPEN|NCCL|TRITON)_\w+"
@@ -19,7 +19,7 @@ def test_a_check_gets_nothing_more_than_pythons_own_switches_and_its_device(make
     venv, seen = make_venv(), tmp_path / "seen"
     script = f"import json, os; open({str(seen)!r}, 'w').write(json.dumps(dict(os.environ)))"
     wanted = environ_for(venv, None) | {"MIOPEN_FIND_MODE": "FAST"}
-    verify(Verification(venv, app_checks=(AppCheck(id="show", script=script),), env=wanted), Progress())
+    verify(Verification(venv, app_checks=(ProfileCheck(id="show", script=script),), env=wanted), Reporter())
     differing = {name for name, _ in json.loads(seen.read_text()).items() ^ wanted.items()}
     assert {name for name in differing if not name.startswith(("PYTHON", "LC_"))} == {
         "ROCMENV_DEVICE",

@@ -1,0 +1,91 @@
+"""Where rocmenv keeps things, and writes that a kill or a full disk cannot leave half done."""
+
+import ctypes
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import platformdirs
+
+
+def replace_file(path: Path, content: str | bytes) -> None:
+    """Write by rename. That also keeps an edit out of uv's cache, to which installed files are hard links."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        draft.write_bytes(os.fsencode(content))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def exchange(first: Path, second: Path) -> None:
+    """Swap two names. It is one step, even for a folder and a link, on file systems that can do that."""
+    working_folder, rename_exchange = -100, 2
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if rename and rename(working_folder, bytes(first), working_folder, bytes(second), rename_exchange) == 0:
+        return
+    aside = first.with_name(f"{first.name}.aside")
+    second.rename(aside)
+    first.rename(second)
+    aside.rename(first)
+
+
+def link_or_copy(source: str | Path, destination: str | Path) -> Path:
+    Path(destination).parent.mkdir(parents=True, exist_ok=True)
+    Path(destination).unlink(missing_ok=True)
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy(source, destination)
+    return Path(destination)
+
+
+def home_override() -> Path | None:
+    home = os.environ.get("ROCMENV_HOME")
+    return Path(home).expanduser().absolute() if home else None
+
+
+def data_dir() -> Path:
+    return home_override() or platformdirs.user_data_path("rocmenv")
+
+
+def cache_dir() -> Path:
+    home = home_override()
+    return home / "cache" if home else platformdirs.user_cache_path("rocmenv")
+
+
+def config_dir() -> Path:
+    return platformdirs.user_config_path("rocmenv")
+
+
+def file_sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def scratch_root() -> Path:
+    return cache_dir() / "scratch"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Private, since the files that uv is given can hold credentials."""
+    parent = scratch_root()
+    parent.mkdir(parents=True, exist_ok=True)
+    held = os.open(parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some cluster file systems have no locks
+            fcntl.flock(held, fcntl.LOCK_SH)  # against `prune`
+        with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    finally:
+        os.close(held)

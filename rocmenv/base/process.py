@@ -1,0 +1,109 @@
+"""Child processes and background threads."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from threading import Timer
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import psutil
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Completed(NamedTuple):
+    returncode: int  # negative: killed by that signal
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+
+
+def run(
+    command: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float | None = None,
+    on_line: Callable[[str], None] | None = None,
+) -> Completed:
+    """Capture a command's output. With `on_line`, stderr joins stdout and each line is passed on as it comes.
+
+    The child and all that it started are killed at the time limit and when rocmenv is stopped.
+    """
+    child = subprocess.Popen(
+        command,
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT if on_line else subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=timeout is not None,
+    )
+
+    def kill() -> None:
+        with contextlib.suppress(ProcessLookupError):
+            _kill_tree(child.pid) if timeout is None else os.killpg(child.pid, signal.SIGKILL)
+
+    try:
+        if on_line:
+            return _stream(child, on_line, timeout, kill)
+        stdout, stderr = child.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired as expired:
+        # No wait: a process stuck in the GPU driver survives SIGKILL.
+        kill()
+        stdout, stderr = ((part or b"").decode(errors="replace") for part in (expired.stdout, expired.stderr))
+        return Completed(-signal.SIGKILL, stdout, stderr, timed_out=True)
+    except BaseException:
+        kill()
+        raise
+    return Completed(child.returncode, stdout, stderr)
+
+
+def _kill_tree(pid: int) -> None:
+    """Kill a child that shares our process group, and the compilers or git that it started."""
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for member in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+
+
+def _stream(
+    child: "subprocess.Popen[str]", on_line: Callable[[str], None], timeout: float | None, kill: Callable[[], None]
+) -> Completed:
+    assert child.stdout is not None
+    alarm = Timer(timeout or 0, kill)
+    if timeout is not None:
+        alarm.start()
+    lines = []
+    try:
+        for line in child.stdout:
+            lines.append(line)
+            on_line(line.rstrip())
+        returncode = child.wait()
+        timed_out = alarm.finished.is_set() or (timeout is not None and returncode == -signal.SIGKILL)
+    finally:
+        alarm.cancel()
+    return Completed(returncode, "".join(lines), "", timed_out)
+
+
+def in_background(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
+    """Unlike an executor's thread, this one does not hold up the exit when its connection has stalled."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

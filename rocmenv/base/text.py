@@ -1,0 +1,49 @@
+"""Users' files as text or TOML, with mistakes reported by file and key."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import tomli
+
+from rocmenv.base.errors import UsageError
+
+MAX_FILE_BYTES = 4 << 20
+
+T = TypeVar("T")
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError("unreadable-file", f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    if len(data) > limit:
+        raise UsageError("file-too-large", f"{path} is over the limit of {limit >> 20} MiB.", "Is it the right file?")
+    return decode(data)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomli.loads(read_text(path))
+    except tomli.TOMLDecodeError as error:
+        raise UsageError("invalid-toml", f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+    except RecursionError as error:
+        raise UsageError("invalid-toml", f"{path} is nested too deeply.", "Is it the right file?") from error
+
+
+def convert(data: object, kind: type[T], path: Path, key: str = "") -> T:
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        problem, _, below = str(error).partition(" - at `$")
+        where = (key + below.rstrip("`")).lstrip(".")
+        summary = f"{path}: {where}: {problem}." if where else f"{path}: {problem}."
+        raise UsageError("invalid-entry", summary, "Correct that key; rocmenv's docs list the valid ones.") from error

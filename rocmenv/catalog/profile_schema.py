@@ -1,0 +1,162 @@
+"""What a profile may say. The manual's page on profiles describes each key."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+Name = Annotated[str, Meta(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*\Z")]
+Value = str | bool | int | float
+EXTRA = "${extra}"
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class When(Table, frozen=True, kw_only=True):
+    """Holds if every key that is given holds. A list holds if any of its items does."""
+
+    gpus: tuple[str, ...] = ()  # globs on the selected GPUs' true targets; "cpu" under --gpu cpu
+    integrated: bool | None = None  # every selected GPU is an iGPU
+    multi_gpu: bool | None = None
+    version: str = ""  # version specifiers
+    python: str = ""
+    torch: str = ""
+    rocm: str = ""
+    system_rocm: str = ""
+    stacks: tuple[str, ...] = ()  # globs such as "2.9.*+rocm6.4"
+    extras: tuple[str, ...] = ()  # the variant in use counts as one
+    installed: tuple[str, ...] = ()  # packages
+    passed: tuple[str, ...] = ()  # globs on check ids
+    lacking: tuple[str, ...] = ()  # checks that failed, or found the feature unavailable
+    says: dict[str, str] = {}  # check id -> a glob on what it reported
+    unless: "tuple[When, ...]" = ()  # quoted whole, or Python 3.10 cannot resolve it
+
+
+class Conditional(Table, frozen=True, kw_only=True):
+    when: When = When()
+    otherwise: bool = False  # only where the entries just above it, back to one without this key, do not apply
+
+
+class Install(Conditional, frozen=True, kw_only=True):
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    drop: dict[str, str] = {}  # package -> why
+    without_dependencies: tuple[str, ...] = ()  # each `name @ URL`
+    from_stack_index: tuple[str, ...] = ()
+    builds: tuple[str, ...] = ()  # recipes in builds.toml
+    env: dict[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z")], str] = {}
+    warning: str = ""
+
+
+class Checkout(Table, frozen=True, kw_only=True):
+    url: str
+    ref: str = ""  # a branch or a tag; empty for the default branch
+    tag: str = ""  # the ref for `==VERSION`, such as "v${version}"
+    requirements: tuple[str, ...] = ()  # files, from the checkout's root
+    optional_requirements: tuple[str, ...] = ()
+    default_extra: str = ""  # for ${extra} in those paths
+    unpin: tuple[str, ...] = ()  # packages whose versions in those files are let go
+
+    @property
+    def takes_extra(self) -> bool:
+        return any(EXTRA in path for path in self.requirements)
+
+
+class ProfileLimits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A profile's limits that its metadata does not state."""
+
+    python: str = ""  # version specifiers
+    torch: str = ""
+    rocm: str = ""
+    stacks: tuple[str, ...] = ()  # only these, by name, such as "2.9.0+rocm6.4"
+    prefer_stacks: tuple[str, ...] = ()  # what the application tests on; any other is reported as untested
+    prefer_python: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()  # only these; globs such as "gfx11*"
+    why: str = ""  # shown when these limits leave nothing
+    instead: str = ""  # the nearest thing that works then
+
+
+class Route(Install, frozen=True, kw_only=True):
+    """Where the application comes from. A variant's keys replace the profile's, and its install keys add to them."""
+
+    package: str = ""
+    versions: str = ""  # a specifier for the package's releases that can run on ROCm
+    index: str = ""  # the package's own index, which also serves the torch that it was built for
+    version_index: str = ""  # the same for `==VERSION`, where each release has an index to itself
+    checkout: Checkout | None = None
+    needs: ProfileLimits | None = None
+    torch: bool | None = None  # false: ROCm's libraries without torch
+    rocm: bool | None = None  # false: neither
+
+
+class Variant(Route, frozen=True, kw_only=True):
+    """One way to install, chosen by its name as an extra, or else by `when`."""
+
+    name: Name
+    why: str
+    on_request: bool = False
+
+
+class Unsupported(Conditional, frozen=True, kw_only=True):
+    """Its condition sees the GPUs and the extras, since no stack has been chosen yet."""
+
+    why: str
+    instead: str
+
+
+class File(Conditional, frozen=True, kw_only=True):
+    """Entries with one path are joined. A file that the checkout has already is kept."""
+
+    path: str  # under ${venv} or ${checkout}
+    content: str
+
+
+class Run(Conditional, frozen=True, kw_only=True):
+    """Arguments for the environment's Python, run once the packages are installed."""
+
+    why: str
+    python: Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+class ProfileCheck(Table, frozen=True, kw_only=True):
+    id: Name
+    script: str
+    include: tuple[Annotated[str, Meta(pattern=r"^\w+\Z")], ...] = ()  # files in apps/include/, put before the script
+    timeout: Annotated[int, Meta(gt=0)] = 300
+    needs_gpu: bool = True
+
+
+class Step(Conditional, frozen=True, kw_only=True):
+    text: str = ""
+    commands: tuple[str, ...] = ()
+
+
+class Setting(Conditional, frozen=True, kw_only=True):
+    """A config key or a command-line flag that cannot work where `when` holds."""
+
+    key: str  # dotted for a nested key; may be a glob
+    values: tuple[Value, ...] = ()  # strings are globs; empty for any value that turns it on
+    only_with: dict[str, tuple[Value, ...]] = {}  # all of these other keys must match too
+    except_with: dict[str, tuple[Value, ...]] = {}  # none of these may
+    problem: str
+    fix: str
+    fatal: bool = True  # false: it runs, but not as asked, or nobody knows
+    quiet: bool = False  # left out of the list that setup ends with
+
+
+class Profile(Route, frozen=True, kw_only=True):
+    name: Name
+    summary: str
+    source: str = ""  # where these facts come from, and how far they were checked
+    aliases: tuple[str, ...] = ()
+    variants: tuple[Variant, ...] = field(default=(), name="variant")
+    refusals: tuple[Unsupported, ...] = field(default=(), name="refusal")
+    installs: tuple[Install, ...] = field(default=(), name="install")
+    files: tuple[File, ...] = field(default=(), name="file")
+    runs: tuple[Run, ...] = field(default=(), name="run")
+    checks: tuple[ProfileCheck, ...] = field(default=(), name="check")
+    steps: tuple[Step, ...] = field(default=(), name="step")
+    settings: tuple[Setting, ...] = field(default=(), name="setting")
+    read_from: tuple[str, ...] = ()  # the profile's files; set by the loader

@@ -1,1 +1,0 @@
-"""Pure: facts or a log in, findings out."""

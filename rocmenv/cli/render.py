@@ -1,0 +1,173 @@
+"""Plans, results and findings, as text."""
+
+import argparse
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rocmenv.base.results import Change, Check, Finding
+from rocmenv.cli.console import add_json_option, show, table, tell
+from rocmenv.environment.generations import link_of
+from rocmenv.environment.receipt import Setting
+from rocmenv.workflows.result import Difference, SetupResult
+from rocmenv.workflows.state import Conduct
+
+_TRIED = {
+    "on": "is set, since the checks have passed with it",
+    "untried": "is not set until `rocmenv setup` has seen the checks pass with it",
+    "failed": "is not set, since a check failed with it and not without",
+}
+
+_CONDITIONS = {"on": "", "untried": ", once the checks pass with it", "failed": " is not set: a check failed with it"}
+
+
+def add_conduct_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="resolve and show everything; install nothing")
+    parser.add_argument("--no-verify", action="store_true", help="skip the checks")
+    add_json_option(parser)
+
+
+def conduct_from(args: argparse.Namespace, *, is_setup: bool = True) -> Conduct:
+    return Conduct(
+        dry_run=args.dry_run,
+        verify=not args.no_verify,
+        announce=lambda planned: tell("\n".join([*_plan(planned, is_setup), ""])),
+    )
+
+
+def show_outcome(outcome: SetupResult, *, as_json: bool, is_setup: bool = True) -> int:
+    lines = _dry_run_lines if outcome.action == "planned" else _result_lines
+    show(outcome, lambda _: lines(outcome, is_setup), as_json=as_json)
+    if outcome.error and not as_json:
+        tell(f"error: {outcome.error.summary}\nhint: {outcome.error.hint}")
+    return 1 if outcome.error else 0
+
+
+def _plan(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
+    return plan_lines(outcome) if is_setup else addition_lines(outcome)
+
+
+def _dry_run_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
+    yield from _plan(outcome, is_setup)
+    yield f"{len(outcome.packages)} packages:"
+    yield from table([(package.name, package.version) for package in outcome.packages], "  ")
+    yield from (f"warning: {warning}" for warning in outcome.warnings)
+    yield f"This was a dry run. The environment would be {outcome.path}."
+
+
+def _result_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
+    if outcome.action != "unchanged" or outcome.error:
+        yield from _checks(outcome.checks)
+        yield from (f"{assignments(one)} {_TRIED[one.state]}." for one in outcome.settings if one.proved_by)
+        yield from (f"warning: {warning}" for warning in outcome.warnings)
+    if outcome.error:
+        return
+    name, activate = shlex.quote(outcome.environment), shlex.quote(f"{outcome.path}/bin/activate")
+    state = "is up to date" if outcome.action == "unchanged" else "is ready"
+    yield f"{outcome.environment} {state}: {stack_text(outcome)}, {len(outcome.packages)} packages, {outcome.status}."
+    if not outcome.checks:
+        yield "It has no torch and no check of its own, so nothing has shown that it works."
+    elif outcome.status == "unverified" and any(c.status == "not-run" and not c.unavailable for c in outcome.checks):
+        where = " on a machine with the GPU" if outcome.gpus else ""
+        yield f"To finish the checks, run its `rocmenv setup` command{where} without --no-verify, or run:"
+        yield f"  rocmenv doctor {name}"
+    if outcome.action == "installed" and link_of(Path(os.environ.get("VIRTUAL_ENV", ""))) == Path(outcome.path):
+        yield f"This shell still has the environment as it was. Activate it again:\n  source {activate}"
+    elif is_setup and not outcome.next_steps:
+        yield f"To use it, run one of:\n  rocmenv run {name} -- python\n  source {activate}"
+    yield from outcome.next_steps if is_setup else ()
+
+
+def _checks(checks: tuple[Check, ...]) -> Iterator[str]:
+    """Only a failure needs a line of its own."""
+    groups: dict[str, list[str]] = {}
+    for check in checks:
+        reason = check.detail.partition("\n")[0]
+        if check.status != "failed":
+            label = "unavailable" if check.unavailable else "not run"
+            groups.setdefault("passed" if check.status == "passed" else f"{label} ({reason})", []).append(check.id)
+    for label, ids in groups.items():
+        yield f"{label}: {f'all {len(ids)} checks' if len(ids) == len(checks) > 3 else ', '.join(ids)}"
+    for check in checks:
+        if check.status == "failed":
+            yield f"FAILED {check.id}: " + check.detail.replace("\n", "\n    ")
+
+
+def plan_lines(outcome: SetupResult) -> Iterator[str]:
+    yield f"Plan: {stack_text(outcome)}"
+    yield from (f"  {reason.text}" for reason in outcome.reasons)
+    yield from _section("Adapted for ROCm:", list(_changes(outcome.changes)))
+    yield from _section("Different from the present environment:", difference_lines(outcome.difference))
+    yield from _section("Variables:", list(_variables(outcome)))
+
+
+def _variables(outcome: SetupResult) -> Iterator[str]:
+    explained = {name for setting in outcome.settings for name in setting.in_force}
+    yield from (f"  {name}={value}" for name, value in outcome.env.items() if name not in explained)
+    for setting in outcome.settings:
+        yield f"  {assignments(setting)}{_CONDITIONS[setting.state]}"
+        yield f"    {setting.why}."
+        if own := [name for name, value in setting.env.items() if os.environ.get(name, value) != value]:
+            yield f"    Your own value of {' and '.join(own)} wins in this shell."
+
+
+def assignments(setting: Setting) -> str:
+    return " ".join(f"{name}={value}" for name, value in setting.env.items())
+
+
+def addition_lines(outcome: SetupResult) -> Iterator[str]:
+    """The stack stays, and setup has said why it was chosen."""
+    yield f"Plan for {outcome.environment}:"
+    yield from difference_lines(outcome.difference) or ["  every version stays the same"]
+    yield from _section("Adapted for ROCm:", list(_changes(outcome.new_changes)))
+
+
+def difference_lines(difference: Iterable[Difference]) -> list[str]:
+    return list(table([(it.name, it.before or "(new)", "->", _after(it)) for it in difference], "  "))
+
+
+def _after(difference: Difference) -> str:
+    return "(removed)" if difference.after is None else difference.after or "(from its folder)"
+
+
+def stack_text(outcome: SetupResult) -> str:
+    torch = f"torch {outcome.stack.name}, " if outcome.stack.name else ""
+    return f"{torch}Python {outcome.stack.python}, for {', '.join(outcome.gpus) or 'the CPU'}"
+
+
+def _section(heading: str, lines: list[str]) -> list[str]:
+    return [heading, *lines] if lines else []
+
+
+def _changes(changes: Iterable[Change]) -> Iterator[str]:
+    """A `pip freeze` can give twenty packages the same fate."""
+    groups: dict[tuple[str, str], list[Change]] = {}
+    for change in changes:
+        groups.setdefault((change.action, change.reason), []).append(change)
+    for (action, reason), group in groups.items():
+        askers = dict.fromkeys(who for change in group for who in change.required_by)
+        wanted = f" (from {', '.join(askers)})" if askers else ""
+        yield f"  {action} {', '.join(change.package for change in group)}{wanted}: {reason}"
+
+
+def finding_lines(found: Finding, heading: str, confirm: str = "") -> Iterator[str]:
+    yield printable(f"{heading} {found.summary} [{found.id}]")
+    yield from (printable(f"  - {line}") for line in found.evidence)
+    yield from _labelled("to tell:", confirm)
+    yield from _labelled("fix:", found.fix)
+    yield ""
+
+
+def _labelled(label: str, text: str) -> Iterator[str]:
+    for number, line in enumerate(text.splitlines()):
+        yield printable(f"  {' ' * len(label) if number else label} {line}")
+
+
+def printable(text: str) -> str:
+    """Logs and reports come from strangers, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def exit_code(findings: Iterable[Finding]) -> int:
+    return int(any(found.severity == "error" for found in findings))

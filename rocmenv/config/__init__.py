@@ -1,0 +1,1 @@
+"""rocmenv's, uv's and pip's settings."""

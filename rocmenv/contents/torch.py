@@ -1,0 +1,125 @@
+"""Reads which torch an environment has, and for which GPUs, without importing it."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from msgspec import structs
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from rocmenv.base.text import read_text
+from rocmenv.contents.code_objects import gpu_targets
+from rocmenv.contents.distributions import Distribution
+from rocmenv.contents.elf import read_section
+from rocmenv.contents.models import Torch
+
+_ASSIGNMENT = re.compile(r"""(?m)^(\w+)(?: *:[^=\n]+)? *= *['"]([^'"\n]*)['"]""")
+_TARGET = re.compile(r"gfx[0-9a-f]{3,4}(?![0-9a-z])|gfx[0-9-]+generic")
+_TARGET_LIST = re.compile(rb"\0(gfx[0-9][0-9a-z:;+ -]*)(?=\0)")
+_DEVICE_EXTRA = re.compile(r"""extra *== *['"]device-(gfx[0-9a-f]+)['"]""")
+# Headers and tools are often pruned from images, and some advice is to delete a bundled library.
+_ESSENTIAL = re.compile(
+    r"(?!.*/(?:test|tests|testing|include|share)/).*(?:\.py|/(?:libtorch|libc10|libtriton|_C\.)[^/]*)"
+)
+
+
+def read_torch(site: Path, distributions: Sequence[Distribution]) -> Torch | None:
+    installs = [found for found in distributions if found.name == "torch"]
+    described = site / "torch" / "version.py"
+    if not described.is_file():
+        return _without_version_file(site, installs)
+    values = dict(_ASSIGNMENT.findall(read_text(described)))
+    tags = sorted(re.findall(r"_C\.cpython-3(\d+)", " ".join(os.listdir(site / "torch"))))
+    # Each device wheel owns the libraries' `__init__.py` too, so uninstalling one breaks `import torch`.
+    sdk = [found for found in distributions if found.name == "rocm-sdk-libraries" and values.get("hip")]
+    torch = Torch(
+        version=values.get("__version__", ""),
+        hip=values.get("hip", ""),
+        cuda=values.get("cuda", ""),
+        python=f"3.{tags[0]}" if len(tags) == 1 else "",
+        damage=(*_damage(site, installs, values.get("__version__", "")), *missing_files(site, sdk)),
+    )
+    return _with_kernels(torch, site, distributions) if torch.hip else torch
+
+
+def missing_files(site: Path, installs: Iterable[Distribution]) -> Iterator[str]:
+    """One line for each install that has lost files without which it cannot run."""
+
+    @cache
+    def listing(folder: str) -> frozenset[str]:
+        return frozenset(os.listdir(site / folder) if (site / folder).is_dir() else ())
+
+    for install in installs:
+        essential = (name for name in install.files if not name.endswith(".h") and _ESSENTIAL.fullmatch(name))
+        gone = [name for name in essential if name.rpartition("/")[2] not in listing(name.rpartition("/")[0])]
+        if gone:
+            yield f"{install.name} {install.version} has lost {len(gone)} of its files, such as {gone[0]}"
+
+
+def _without_version_file(site: Path, installs: Sequence[Distribution]) -> Torch | None:
+    if any(install.direct_url and install.direct_url.dir_info for install in installs):
+        return None  # a checkout, whose files lie elsewhere
+    if installs:
+        return Torch(version=installs[0].version, damage=("torch/version.py is missing",))
+    # An uninstall leaves what other wheels put there, and Python then imports the folder as an empty package.
+    return (
+        Torch(version="", damage=("A torch folder is left, with no torch in it",))
+        if (site / "torch").is_dir()
+        else None
+    )
+
+
+def _damage(site: Path, installs: Sequence[Distribution], version: str) -> Iterator[str]:
+    if len(installs) > 1:
+        yield f"There are several installs: {', '.join(install.path.name for install in installs)}"
+    elif installs and _release(installs[0].version) != _release(version):
+        yield f"{installs[0].path.name} describes files that say they are {version or 'of no version'}"
+    yield from missing_files(site, installs[:1])
+
+
+def _release(version: str) -> list[str]:
+    return re.findall(r"\d+", version)[:2]
+
+
+def _with_kernels(torch: Torch, site: Path, distributions: Sequence[Distribution]) -> Torch:
+    math_folders = [site / "torch/lib/rocblas/library", *site.glob("_rocm_sdk_*/lib/rocblas/library")]
+    math_files = " ".join(name for folder in math_folders if folder.is_dir() for name in os.listdir(folder))
+    return structs.replace(
+        torch,
+        targets=tuple(sorted(_compiled_targets(site / "torch" / "lib"))),
+        math_targets=tuple(sorted(set(_TARGET.findall(math_files)))),
+        device_packages=_device_packages(found for found in distributions if found.name in ("torch", "rocm")),
+        empty_packs=tuple(str(pack) for pack in sorted(site.glob("torch/.kpack/*:xnack?.kpack")) if _is_stub(pack)),
+    )
+
+
+def _is_stub(pack: Path) -> bool:
+    whole = pack.with_name(f"{pack.name.partition(':')[0]}.kpack")
+    return whole.is_file() and pack.stat().st_size * 10 < whole.stat().st_size
+
+
+def _compiled_targets(lib: Path) -> Iterable[str]:
+    """The string behind `torch.cuda.get_arch_list()` is far quicker to read than gigabytes of code objects."""
+    listed = max(_TARGET_LIST.findall(read_section(lib / "libtorch_python.so", ".rodata")), key=len, default=b"")
+    return set(_TARGET.findall(listed.decode())) or gpu_targets(lib / "libtorch_hip.so")
+
+
+def _device_packages(owners: Iterable[Distribution]) -> dict[str, tuple[str, ...]]:
+    wanted: dict[str, tuple[str, ...]] = {}
+    for line in (line for owner in owners for line in owner.requires):
+        for gfx in _DEVICE_EXTRA.findall(line):
+            if name := _applies(line, f"device-{gfx}"):
+                wanted[gfx] = tuple(dict.fromkeys((*wanted.get(gfx, ()), name)))
+    return wanted
+
+
+def _applies(line: str, extra: str) -> str:
+    requirement = Requirement(line)
+    return (
+        canonicalize_name(requirement.name)
+        if not requirement.marker or requirement.marker.evaluate({"extra": extra})
+        else ""
+    )

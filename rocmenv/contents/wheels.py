@@ -1,0 +1,149 @@
+"""Writes wheels: retagged builds, installed packages packed up again, and stubs that hold only metadata."""
+
+import base64
+import csv
+import hashlib
+import io
+import re
+import tempfile
+import zipfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import cache_dir
+from rocmenv.base.text import decode
+from rocmenv.contents.distributions import Distribution
+
+_OF_THE_INSTALL = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
+
+
+class UnpackedWheel:
+    def __init__(self, wheel: Path, folder: Path) -> None:
+        self.folder = folder
+        self.name, self.version, _, _ = parse_wheel_filename(wheel.name)
+        self._tags = wheel.name.split("-", 2)[2]
+        with zipfile.ZipFile(wheel) as archive:
+            for member in archive.infolist():
+                path = Path(archive.extract(member, folder))
+                path.chmod(0o755 if member.is_dir() or member.external_attr >> 16 & 0o100 else 0o644)
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted(path for path in self.folder.rglob("*") if path.is_file())
+
+    def pack(self, local_version: str, without: Collection[str], into: Path) -> Path:
+        """Under that local version, in place of any that it had, and no longer requiring those packages."""
+        version = f"{self.version.public}+{local_version}"
+        stem = f"{self.name.replace('-', '_')}-{version}"
+        for folder in (*self.folder.glob("*.dist-info"), *self.folder.glob("*.data")):
+            folder.rename(self.folder / f"{stem}{folder.suffix}")
+        info = self.folder / f"{stem}.dist-info"
+        (info / "METADATA").write_bytes(_edited((info / "METADATA").read_bytes(), version, without))
+        wheel = into / f"{stem}-{self._tags}"
+        members = {path.relative_to(self.folder).as_posix(): path for path in self.files}
+        write_wheel(wheel, members, info.name, compress=True)
+        return wheel
+
+
+def _edited(metadata: bytes, version: str, without: Collection[str]) -> bytes:
+    headers, gap, description = metadata.replace(b"\r\n", b"\n").partition(b"\n\n")
+    unwanted = set(map(canonicalize_name, without))
+
+    def kept(line: bytes) -> bool:
+        required = re.match(rb"(?i)Requires-Dist:\s*([\w.-]+)", line)
+        return not required or canonicalize_name(required[1].decode()) not in unwanted
+
+    headers = re.sub(rb"(?mi)^Version:.*", b"Version: " + version.encode(), headers, count=1)
+    return b"\n".join(line for line in headers.split(b"\n") if kept(line)) + gap + description
+
+
+def repack(distribution: Distribution) -> Path:
+    info = distribution.path
+    if not (info / "WHEEL").exists() or not distribution.files:
+        summary = f"{distribution.name} {distribution.version} is on no index, and was not installed from a wheel."
+        raise RocmenvError("cannot-keep", summary, "Uninstall it, and add it again afterwards.")
+    members = dict(_members(distribution))
+    stamps = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in members.items()]
+    folder = cache_dir() / "repacked" / hashlib.sha256(repr(stamps).encode()).hexdigest()[:32]
+    wheel = folder / f"{info.stem}-{tag_of(info)}.whl"
+    if not wheel.exists():
+        write_wheel(wheel, {name: _content(name, path) for name, path in members.items()}, info.name)
+    return wheel
+
+
+def _members(distribution: Distribution) -> Iterator[tuple[str, Path]]:
+    info = distribution.path
+    entry_points = decode((info / "entry_points.txt").read_bytes()) if (info / "entry_points.txt").exists() else ""
+    generated = {f"bin/{name}" for name in re.findall(r"(?m)^(\S+?)\s*=", entry_points)}
+    for name in distribution.files:
+        path, outside = info.parent / name, name.removeprefix("../../../")
+        if not path.is_file() or "__pycache__/" in name or (path.parent == info and path.name in _OF_THE_INSTALL):
+            continue
+        if outside == name and not name.startswith(("..", "/")):
+            yield name, path
+        elif outside.startswith("bin/") and outside not in generated:
+            yield f"{info.stem}.data/scripts/{outside.removeprefix('bin/')}", path
+        elif not outside.startswith(("bin/", "..", "/")):
+            yield f"{info.stem}.data/data/{outside}", path
+
+
+def _content(name: str, path: Path) -> Path | bytes:
+    """A script no longer names this venv's Python."""
+    return re.sub(rb"\A#!\S*python[\d.]*", b"#!python", path.read_bytes()) if ".data/scripts/" in name else path
+
+
+def tag_of(info: Path) -> str:
+    tags = re.findall(r"(?m)^Tag: *([^-\s]+)-([^-\s]+)-(\S+)", decode((info / "WHEEL").read_bytes()))
+    return "-".join(".".join(dict.fromkeys(part)) for part in zip(*tags or [("py3", "none", "any")], strict=True))
+
+
+def stub_wheel(name: str, version: str = "0", requires: Sequence[str] = (), requires_python: str = "") -> Path:
+    stem = f"{name.replace('-', '_')}-{version}"
+    needs = [f"Requires-Python: {requires_python or '>=3'}", *(f"Requires-Dist: {need}" for need in requires)]
+    folder = cache_dir() / "stand-ins" / hashlib.sha256("\n".join(needs).encode()).hexdigest()[:20]
+    path = folder / f"{stem}-py3-none-any.whl"
+    if not path.exists():
+        header = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", "Summary: rocmenv's stand-in"]
+        files = {
+            "METADATA": [*header, *needs],
+            "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
+        }
+        info = f"{stem}.dist-info"
+        write_wheel(path, {f"{info}/{file}": "\n".join([*lines, ""]).encode() for file, lines in files.items()}, info)
+    return path
+
+
+def write_wheel(path: Path, members: Mapping[str, Path | bytes], info: str, *, compress: bool = False) -> None:
+    """`members` maps names in the wheel to files or contents. `info` is the name of its .dist-info folder."""
+    record = f"{info}/RECORD"
+    names = sorted(members.keys() - {record}, key=lambda name: (name.startswith(f"{info}/"), name))
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
+        draft, rows = Path(folder, "wheel"), io.StringIO()
+        with zipfile.ZipFile(draft, "w", method) as wheel:
+            listed = [_add(wheel, name, members[name]) for name in names]
+            csv.writer(rows, lineterminator="\n").writerows([*listed, (record, "", "")])
+            _add(wheel, record, rows.getvalue().encode())
+        draft.replace(path)
+
+
+def _add(wheel: zipfile.ZipFile, name: str, source: Path | bytes) -> tuple[str, str, int]:
+    """Returns the member's row of RECORD."""
+    if isinstance(source, Path):
+        entry = zipfile.ZipInfo.from_file(source, name, strict_timestamps=False)
+    else:
+        entry = zipfile.ZipInfo(name)
+        entry.external_attr = (0o100755 if ".data/scripts/" in name else 0o100644) << 16
+    entry.compress_type, digest = wheel.compression, hashlib.sha256()
+    with (
+        source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
+        wheel.open(entry, "w") as member,
+    ):
+        while block := file.read(1 << 20):
+            digest.update(block)
+            member.write(block)
+    return name, f"sha256={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')}", entry.file_size

@@ -1,0 +1,1 @@
+"""From a machine, an environment or a log to findings."""

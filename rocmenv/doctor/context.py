@@ -1,0 +1,97 @@
+"""What each of doctor's checks is given: an environment on a machine."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from rocmenv.base.results import Finding
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.catalog.gpus import override_target
+from rocmenv.catalog.stacks import Stack
+from rocmenv.contents.models import Contents, Torch
+from rocmenv.host.checks.finding import finding
+from rocmenv.host.facts import HostFacts
+from rocmenv.host.machine import Gpu, override_variable
+
+
+class Repairable(Finding, frozen=True):
+    """One that doctor --fix can remove."""
+
+
+class DoctorContext:
+    def __init__(self, contents: Contents, host: HostFacts, catalog: Catalog) -> None:
+        self.contents = contents
+        self.host = host
+        self.machine = host.machine
+        self.catalog = catalog
+        self.torch = contents.torch or Torch(version="")
+        self.python = quoted(f"{contents.path}/bin/python")
+
+    @cached_property
+    def torch_version(self) -> str:
+        """With its local version, which torch/version.py or the package's name may lack."""
+        installed = self.contents.package("torch")
+        return installed.version if installed and "+" in installed.version else self.torch.version
+
+    @cached_property
+    def rocm(self) -> str:
+        named = re.search(r"rocm(\d+(?:\.\d+)*)", self.torch_version)
+        return named[1] if named else self.hip
+
+    @cached_property
+    def hip(self) -> str:
+        return ".".join(self.torch.hip.split(".")[:2])
+
+    @cached_property
+    def stack(self) -> Stack | None:
+        return next((stack for stack in self.catalog.stacks if stack.name == self.torch_version), None)
+
+    def kernel_target(self, gpu: Gpu) -> str:
+        """Whose kernels the runtime would ask for."""
+        return (
+            override_target(self.machine.variables.get(override_variable(gpu, self.machine.variables), "")) or gpu.gfx
+        )
+
+    @cached_property
+    def kernel_targets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.kernel_target(gpu) for gpu in self.machine.selected))
+
+    def looks_for(self, id: str) -> dict[str, str]:
+        return self.catalog.faults[id].looks_for
+
+    def found(self, id: str, evidence: Iterable[str], *, case: str = "", **values: str) -> Finding:
+        found = finding(self.catalog, id, self.machine, evidence, case=case, **values)
+        fault = self.catalog.faults[id]
+        if not fault.repairable or found.severity == "info" or (case and fault.cases[case].by_hand):
+            return found
+        return Repairable(id, found.severity, found.summary, found.evidence, f"{found.fix}\n{self._repair}")
+
+    @property
+    def _repair(self) -> str:
+        if self.contents.conda:
+            return (
+                "doctor does not change conda environments. For a ROCm venv with the same packages, run "
+                f"`{self.python} -m pip list --format=freeze > frozen.txt && rocmenv setup -r frozen.txt`."
+            )
+        return f"`rocmenv doctor {quoted(self.contents.name)} --fix` repairs this."
+
+
+def quoted(*paths: str) -> str:
+    """For a shell. A report spells the home folder `~`, which must stay outside the quotes."""
+    return " ".join(f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path) for path in paths)
+
+
+def listed(names: Iterable[str], limit: int = 6) -> str:
+    names = list(names)
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+class Crashes(list[str]):
+    @contextmanager
+    def noted(self, step: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.append(f"{step}: {type(error).__name__}: {error}")

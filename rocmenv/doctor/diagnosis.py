@@ -1,0 +1,150 @@
+"""From everything that doctor gathered to its findings, root cause first."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+from msgspec import Struct, structs
+
+from rocmenv.base.requirements import glob_matches
+from rocmenv.base.results import Check, Finding, Severity
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.catalog.faults import HOST_LAYERS, Layer, LogPattern, load_log_patterns
+from rocmenv.contents.models import Contents
+from rocmenv.doctor.context import Crashes, DoctorContext, quoted
+from rocmenv.doctor.logs import CERTAIN, LIKELY, log_scores, scan
+from rocmenv.doctor.packages import BITSANDBYTES_CHECKS, PACKAGE_CHECKS
+from rocmenv.doctor.torch import KERNEL_CHECKS, LIBRARY_CHECKS, TORCH_CHECKS
+from rocmenv.host.checks.finding import finding
+from rocmenv.host.checks.preflight import HOST_CHECKS
+from rocmenv.host.facts import HostFacts
+from rocmenv.host.machine import Machine
+
+_ROCM_CHECKS = (*KERNEL_CHECKS, *LIBRARY_CHECKS, *BITSANDBYTES_CHECKS, *PACKAGE_CHECKS)
+
+_OUTPUT_LINES = 4
+
+
+class Facts(Struct, frozen=True, kw_only=True):
+    host: HostFacts | None = None
+    contents: Contents | None = None
+    checks: tuple[Check, ...] = ()  # the self-test
+    config: tuple[Finding, ...] = ()  # the config file itself is not kept
+    crashes: tuple[str, ...] = ()  # what could not be gathered, and why
+
+    @property
+    def machine(self) -> Machine:
+        return self.host.machine if self.host else Machine()
+
+    def examined(self, catalog: Catalog) -> DoctorContext | None:
+        return (
+            DoctorContext(self.contents, self.host or HostFacts(machine=Machine()), catalog) if self.contents else None
+        )
+
+
+def diagnose(facts: Facts, catalog: Catalog) -> tuple[Finding, ...]:
+    if nvidia := nvidia_machine(facts, catalog):
+        return (nvidia,)
+    crashes = Crashes(facts.crashes)
+    findings = _host_findings(facts, catalog, crashes)
+    if env := facts.examined(catalog):
+        blamed = {found.id for found in findings if found.severity == "error"}
+        findings += (found for found in _environment_findings(env, crashes) if found.id not in blamed)
+        if facts.checks:
+            findings = with_self_test(_root_causes(findings, catalog), facts.checks, env)
+    if crashes:
+        findings.append(finding(catalog, "check-crashed", facts.machine, crashes))
+    findings = [*_root_causes(findings, catalog), *facts.config]
+    return tuple(sorted(findings, key=lambda found: get_args(Severity).index(found.severity)))
+
+
+def nvidia_machine(facts: Facts, catalog: Catalog) -> Finding | None:
+    """Beside an AMD iGPU, it takes a CUDA torch to show that the NVIDIA card is the one that is meant."""
+    machine, torch = facts.machine, facts.contents.torch if facts.contents else None
+    if not machine.nvidia or not all(gpu.integrated for gpu in machine.gpus):
+        return None
+    if (facts.contents and facts.contents.recorded) or (machine.gpus and not (torch and torch.cuda)):
+        return None
+    evidence = ["There is an NVIDIA GPU, and no discrete AMD one", *([f"torch is {torch.version}"] if torch else [])]
+    case = "rocm-torch" if torch and torch.hip else ""
+    return finding(catalog, "not-env-nvidia-machine", machine, evidence, case=case)
+
+
+def _host_findings(facts: Facts, catalog: Catalog, crashes: Crashes) -> list[Finding]:
+    recorded = facts.contents.recorded if facts.contents else None
+    findings: list[Finding] = []
+    if facts.host and not (recorded and recorded.for_cpu):
+        for check in HOST_CHECKS:
+            with crashes.noted(check.__name__):
+                findings += check(facts.host, catalog)
+    if facts.contents and facts.contents.libraries.preloaded:
+        findings = [found for found in findings if found.id != "mixed-rocm-libraries"]
+    # An environment without torch may be a Vulkan build, which is the way out for just these GPUs.
+    return [found for found in findings if not (recorded and not recorded.torch and found.id == "unsupported-gpu")]
+
+
+def _environment_findings(env: DoctorContext, crashes: Crashes) -> list[Finding]:
+    findings: list[Finding] = []
+    for check in (*TORCH_CHECKS, *(_ROCM_CHECKS if env.torch.hip else ())):
+        with crashes.noted(check.__name__):
+            findings += check(env)
+    return findings
+
+
+def _root_causes(findings: Sequence[Finding], catalog: Catalog) -> list[Finding]:
+    """In the order of their layers, without those that merely follow from an error."""
+    following = {id for found in findings if found.severity == "error" for id in catalog.faults[found.id].causes}
+    kept = (found for found in findings if found.id not in following)
+    return sorted(kept, key=lambda found: get_args(Layer).index(catalog.faults[found.id].layer))
+
+
+def with_self_test(findings: Sequence[Finding], checks: Sequence[Check], env: DoctorContext) -> list[Finding]:
+    """A failure that an earlier finding accounts for becomes evidence for it."""
+    failed = [check for check in checks if check.status == "failed"]
+    if not failed:
+        return [_outweighed(found, env) for found in findings] if _computed(checks) else list(findings)
+    signs = load_log_patterns(env.catalog.folders, env.catalog.faults)
+    findings, blockers = list(findings), [found.id for found in findings if _stops_everything(found, env)]
+    for check in failed:
+        ids = _causes(check, signs, env)
+        line = f"The {check.id} check failed: {check.detail.partition(chr(10))[0]}"
+        places = (place for id in (*blockers, *ids) for place, found in enumerate(findings) if found.id == id)
+        if (place := next(places, None)) is None:
+            findings.append(_new_finding(ids[0], check, line, env))
+        else:
+            findings[place] = structs.replace(
+                findings[place], severity="error", evidence=(*findings[place].evidence, line)
+            )
+    return findings
+
+
+def _computed(checks: Sequence[Check]) -> bool:
+    return any(check.id == "gpu-kernel" and check.status == "passed" for check in checks)
+
+
+def _outweighed(found: Finding, env: DoctorContext) -> Finding:
+    if found.severity != "error" or not env.catalog.faults[found.id].predicted:
+        return found
+    return structs.replace(found, severity="warning", evidence=(*found.evidence, "The self-test passed all the same"))
+
+
+def _stops_everything(found: Finding, env: DoctorContext) -> bool:
+    return found.severity == "error" and env.catalog.faults[found.id].layer in (*HOST_LAYERS, "torch")
+
+
+def _causes(check: Check, signs: Mapping[str, LogPattern], env: DoctorContext) -> list[str]:
+    """The first is the one to report; any of them would account for the failure."""
+    faults = env.catalog.faults
+    scores = log_scores(scan(io.StringIO(f"ROCm\n{check.detail}"), signs), signs)
+    ranked = sorted((id for id in scores if faults[id].layer != "look-alike"), key=lambda id: -scores[id])
+    by_check = [id for id, fault in faults.items() if glob_matches(check.id, fault.probes)]
+    certain, likely = ([id for id in ranked if scores[id] >= floor] for floor in (CERTAIN, LIKELY))
+    return [*certain, *by_check, *likely, "self-test-failed", *ranked]
+
+
+def _new_finding(id: str, check: Check, line: str, env: DoctorContext) -> Finding:
+    output = [text for text in check.detail.splitlines()[1:] if text.strip()][-_OUTPUT_LINES:]
+    if id == "multi-gpu-p2p" and env.host.iommu_translates:
+        output.append("The IOMMU translates the GPUs' addresses: the kernel was not started with iommu=pt")
+    values = {"check": check.id, "env": quoted(env.contents.name)}
+    return structs.replace(env.found(id, [line, *output], case="", **values), severity="error")

@@ -1,0 +1,1 @@
+"""The host's checks, which setup and doctor share."""

@@ -1,0 +1,127 @@
+"""Everything that one environment will hold, and what uv is told so that no build fetches anything else."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from rocmenv.base.requirements import parse_requirements
+from rocmenv.base.results import Change
+from rocmenv.contents.wheels import stub_wheel
+from rocmenv.environment.receipt import Package
+from rocmenv.indexes.wheel_cache import StackFile
+from rocmenv.plan.models import BuildRequest, Candidate, RequirementSet
+from rocmenv.uv.failures import RequirementError, pins_cuda_build
+from rocmenv.uv.runner import Uv, write_lines
+
+Locked = dict[str, Any]  # one of a pylock.toml's [[packages]], with absolute paths
+SHIM_LOCAL = "rocmenv"
+
+
+class Resolution(Struct, frozen=True, kw_only=True):
+    candidate: Candidate
+    recipe: RequirementSet
+    stack: tuple[StackFile, ...] = ()
+    spare: tuple[StackFile, ...] = ()  # companions that a later pip install may take
+    shim: Package | None = None  # Triton's plain name, where the stack's goes by another
+    locked: tuple[Locked, ...] = ()
+    builds: dict[str, BuildRequest] = {}  # by package
+    built_versions: dict[str, str] = {}
+    built_wheels: dict[str, str] = {}  # their paths, once built
+    banned: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()  # constraints on packages of which only some releases suit ROCm
+    undeclared: tuple[tuple[str, str], ...] = ()  # an sdist, and what it needs to build but does not declare
+    changes: tuple[Change, ...] = ()
+    env: dict[str, str] = {}
+
+    @property
+    def packages(self) -> tuple[Package, ...]:
+        found = [
+            *(Package(file.name, file.version) for file in self.stack),
+            *filter(None, [self.shim]),
+            *(Package(entry["name"], entry.get("version", "")) for entry in self.locked),
+            *(Package(name, self.built_versions[name]) for name in self.builds),
+            *(Package(project.name, "") for project in self.recipe.projects),
+        ]
+        return tuple(sorted(found, key=lambda package: package.name))
+
+    @property
+    def stack_names(self) -> list[str]:
+        return [package.name for package in (*self.stack, self.shim) if package]
+
+    @property
+    def stack_wheels(self) -> dict[str, Path]:
+        shim = {self.shim.name: stub_wheel(self.shim.name, self.shim.version)} if self.shim else {}
+        return {file.name: file.wheel for file in self.stack} | shim
+
+
+def files_of(entry: Locked) -> list[dict[str, Any]]:
+    """Its wheels, then its sdist or archive."""
+    return [*entry.get("wheels", ()), *(entry[kind] for kind in ("sdist", "archive") if kind in entry)]
+
+
+def needs_build(entry: Locked) -> bool:
+    archive = entry.get("archive", {})
+    return "wheels" not in entry and not archive.get("url", archive.get("path", "")).split("?")[0].endswith(".whl")
+
+
+@dataclass(frozen=True)
+class TargetPython:
+    uv: Uv
+    candidate: Candidate
+    python: Path | None  # None in a dry run, where it would have to be fetched
+
+    @property
+    def interpreter(self) -> Path:
+        return self.python or Path(sys.executable)
+
+    @property
+    def resolver_options(self) -> list[str | Path]:
+        return ["--python", self.interpreter, *(() if self.python else ("--python-version", self.candidate.python))]
+
+    @property
+    def build_variables(self) -> dict[str, str]:
+        """Builds would otherwise ask this machine's GPU, which may be another, or absent."""
+        targets = self.candidate.kernel_targets
+        return {"PYTORCH_ROCM_ARCH": ";".join(targets), "ROCM_SDK_TARGET_FAMILY": targets[0]} if targets else {}
+
+
+def bans(names: Iterable[str]) -> list[str]:
+    return [f"{name}<0" for name in names]
+
+
+def run_isolated(target: TargetPython, plan: Resolution, args: list[str | Path], scratch: Path, doing: str) -> str:
+    """The stack is named by its place in the store, so a build that needs it fails until it has arrived."""
+    wheels = {name: f"{name} @ {wheel.as_uri()}" for name, wheel in plan.stack_wheels.items()}
+    spare = [f"{file.name} @ {file.url}" for file in plan.spare]
+    constraints = write_lines(scratch / "build.txt", [*wheels.values(), *spare, *bans(plan.banned)])
+    # These variables are part of uv's cache key, so a build for one stack is never reused for another.
+    variables = {"ROCMENV_STACK": plan.candidate.stack.name, **target.build_variables}
+    undeclared: dict[str, list[str]] = {}
+    for package, requirement in plan.undeclared:
+        # uv does not hold these to the build constraints, so torch is named by its files, with all that it needs.
+        undeclared.setdefault(package, []).extend(wheels.values() if requirement == "torch" else [requirement])
+    options: dict[str, object] = {
+        "find-links": list(plan.recipe.find_links),
+        "extra-build-dependencies": undeclared,
+        "extra-build-variables": {entry["name"]: variables for entry in plan.locked if needs_build(entry)},
+    }
+    if plan.recipe.index_urls:
+        options["index-strategy"] = "unsafe-best-match"  # as pip, for which the files were written
+    try:
+        return target.uv.run(
+            [*args, "-b", constraints],
+            env=plan.env | variables,
+            options=options,
+            first_indexes=[{"url": url, "ignore-error-codes": [403]} for url in plan.recipe.index_urls],
+            doing=doing,
+            cwd=scratch,
+        )
+    except RequirementError as error:
+        if not pins_cuda_build(error):  # on a stack with that release, the pin is translated
+            limited = [need.name for need in parse_requirements(plan.limits)]
+            error.judge_stack([*plan.stack_names, *(file.name for file in plan.spare)], limited)
+        raise

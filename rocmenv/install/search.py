@@ -1,0 +1,241 @@
+"""Tries the ranked candidates against the indexes and uv, until one resolves."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import chain, islice, takewhile
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+
+from rocmenv.base.errors import CandidateError, NetworkError, NotOnIndexError, PythonUnavailableError, RocmenvError
+from rocmenv.base.requirements import parse_requirements
+from rocmenv.indexes.releases import torch_builds
+from rocmenv.indexes.wheel_cache import Downloads
+from rocmenv.install.installer import Installer
+from rocmenv.install.resolution import Resolution, TargetPython
+from rocmenv.install.resolver import resolve_candidate
+from rocmenv.plan.models import Candidate, Release, RequirementSet
+from rocmenv.session import Session
+from rocmenv.uv.failures import BuildError, RequirementError, meets, torch_range, unmet_pins
+from rocmenv.uv.pythons import fetch_python
+
+MAX_RESOLUTIONS = 12
+MAX_SKIPPED = 200
+
+_MAX_INDEXES, _MAX_BUILDS = 6, 6
+
+
+@dataclass
+class Search:
+    session: Session
+    interpreters: dict[str, Path]
+    preferences: Mapping[str, str]
+    dry_run: bool
+    failures: list[tuple[Candidate, CandidateError]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.downloads = Downloads(self.session.index, self.session.reporter)
+        self._has_ranked_again, self._nearest = False, ""
+
+    def resolve_first(
+        self,
+        candidates: Iterable[Candidate],
+        recipe_of: Callable[[Candidate], RequirementSet],
+        with_torch: Callable[[str], Iterable[Candidate]] | None = None,
+    ) -> tuple[Resolution, Installer]:
+        """`with_torch` ranks again for a range of torch, where the stack is still open to choice."""
+        remaining = iter(candidates)
+        while candidate := self._next_worth_trying(remaining):
+            try:
+                found = self._resolve(candidate, recipe_of(candidate))
+            except CandidateError as error:
+                self._failed(candidate, error)
+                if with_torch and not self._has_ranked_again:
+                    remaining = chain(self._meeting_pins(candidate, error, with_torch), remaining)
+                continue
+            plan, _ = self._with_most_wheels(found, remaining, recipe_of)
+            return replace(plan, candidate=self._owning_up(plan.candidate)), self.installer_for(plan.candidate)
+        raise self._verdict()
+
+    @property
+    def _past_the_index(self) -> list[tuple[Candidate, CandidateError]]:
+        return [failure for failure in self.failures if not isinstance(failure[1], NotOnIndexError)]
+
+    def _next_worth_trying(self, candidates: Iterator[Candidate]) -> Candidate | None:
+        if len(self._past_the_index) >= MAX_RESOLUTIONS:
+            return None
+        new = (
+            each
+            for each in islice(candidates, MAX_SKIPPED)
+            if not any(_would_repeat(each, *it) for it in self.failures)
+        )
+        return next(new, None)
+
+    def _meeting_pins(
+        self, failed: Candidate, error: RocmenvError, with_torch: Callable[[str], Iterable[Candidate]]
+    ) -> Iterator[Candidate]:
+        for pin in _pins_to_meet(error, failed):
+            self._has_ranked_again = True
+            wanted = torch_range(pin, self.session.catalog.stacks)
+            try:
+                yield from takewhile(lambda each: each.release == failed.release, with_torch(wanted) if wanted else ())
+            except NetworkError:
+                raise
+            except RocmenvError as refusal:
+                why = refusal.summary.replace(f"--torch {wanted}", f"torch{wanted}")  # nobody typed that option
+                self._nearest = self._nearest or f"{why} {refusal.hint}"
+
+    def installer_for(self, candidate: Candidate, *, may_prefetch: bool = True) -> Installer:
+        if candidate.python not in self.interpreters and not self.dry_run:
+            try:
+                self.interpreters[candidate.python] = fetch_python(candidate.python, self.session.uv)
+            except RocmenvError as error:
+                raise PythonUnavailableError(error.id, error.summary, error.hint) from error
+        target = TargetPython(self.session.uv, candidate, self.interpreters.get(candidate.python))
+        return Installer(target, self.downloads, may_prefetch=may_prefetch)
+
+    def _resolve(self, candidate: Candidate, recipe: RequirementSet) -> tuple[Resolution, Installer]:
+        self.session.reporter.step(f"Resolving {described(candidate)}")
+        # Once a resolution has failed, the next may well fail too, and is not worth gigabytes on trust.
+        is_first = all(isinstance(error, NotOnIndexError | PythonUnavailableError) for _, error in self.failures)
+        installer = self.installer_for(candidate, may_prefetch=is_first)
+        return resolve_candidate(
+            recipe, self.preferences, installer, self.session, prefetch=not self.dry_run
+        ), installer
+
+    def _failed(self, candidate: Candidate, error: CandidateError) -> None:
+        self.downloads.abandon()
+        if isinstance(error, BuildError) and error.version:
+            error.wheel_pythons = self._wheel_pythons(error.package, error.version)
+        self.failures.append((candidate, error))
+        self.session.reporter.note(f"  no: {_gist(error)}")
+
+    def _with_most_wheels(
+        self,
+        found: tuple[Resolution, Installer],
+        remaining: Iterator[Candidate],
+        recipe_of: Callable[[Candidate], RequirementSet],
+    ) -> tuple[Resolution, Installer]:
+        """A package that has wheels, but none for this Python, would need a compiler and may well not build."""
+        first = found[0].candidate
+        if len(self.interpreters) < 2 or not (lacking := self._lacking_wheels(found[0])):
+            return found
+        for other in _on_other_pythons(first, remaining):
+            if other.python in self.interpreters and all(other.python in served for served in lacking.values()):
+                summary = f"There is no wheel of {', '.join(lacking)} for Python {first.python}."
+                self._failed(first, CandidateError("no-wheel", summary))
+                try:
+                    return self._resolve(other, recipe_of(other))
+                except CandidateError as error:
+                    self._failed(other, error)
+                    break
+        return found
+
+    def _lacking_wheels(self, plan: Resolution) -> dict[str, set[str]]:
+        """For each such package, the Pythons for which it does have wheels."""
+        sdists = [entry for entry in plan.locked if "sdist" in entry and "wheels" not in entry]
+        with ThreadPoolExecutor(8) as pool:
+            served = pool.map(lambda entry: self._wheel_pythons(entry["name"], entry["version"]), sdists)
+            return {entry["name"]: found for entry, found in zip(sdists, served, strict=True) if found}
+
+    def _wheel_pythons(self, name: str, version: str) -> set[str]:
+        files = (file for file in self.session.index.ordinary_files(name) if file.version == version)
+        tags = (re.fullmatch(r"cp3(\d+t?)m?", file.tags[1]) for file in files if file.suits_linux)
+        return {f"3.{tag[1]}" for tag in tags if tag}
+
+    def _owning_up(self, candidate: Candidate) -> Candidate:
+        passed_over = [(tried, error) for tried, error in self.failures[:1] if tried != candidate]
+        notes = (f"{described(tried)} came first, and was passed over: {_gist(error)}" for tried, error in passed_over)
+        return replace(candidate, warnings=(*candidate.warnings, *notes))
+
+    def _verdict(self) -> RocmenvError:
+        """The first release's reason is the one that the user can act on, above all one that no stack would mend."""
+        resolved = self._past_the_index
+        if not resolved:
+            return stale_catalog_error(self.failures, self.session)
+        of_first = (failure for failure in resolved if failure[0].release == resolved[0][0].release)
+        candidate, error = next((failure for failure in of_first if _is_final(failure[1])), resolved[0])
+        others = f"\nNo other choice worked either ({len(self.failures) - 1} tried)." if self.failures[1:] else ""
+        pins = " or ".join(map(str, _pins_to_meet(error, candidate)))
+        hint = (
+            f"A package needs {pins}, which this stack does not have. {self._nearest or error.hint}"
+            if pins
+            else error.hint
+        )
+        return RocmenvError(error.id, f"Cannot set up {described(candidate)}. {error.summary}{others}", hint)
+
+
+def described(candidate: Candidate) -> str:
+    release, stack = candidate.release, candidate.stack
+    torch = f"torch {stack.name} and " if stack.torch else ""
+    return f"{release.name} {release.version}".strip() + f" with {torch}Python {candidate.python}"
+
+
+def _gist(error: RocmenvError) -> str:
+    lines = [line.strip().removeprefix("cause: ") for line in error.summary.splitlines()]
+    text = " ".join(lines[2:] if lines[1:] and lines[1].startswith("No solution") else lines)
+    return text if len(text) < 300 else f"{text[:300]}..."
+
+
+def _is_final(error: CandidateError) -> bool:
+    return isinstance(error, RequirementError) and not (error.may_be_the_stack or error.may_be_the_python)
+
+
+def _pins_to_meet(error: RocmenvError, tried: Candidate) -> list[Requirement]:
+    return unmet_pins(error, tried.stack) if isinstance(error, RequirementError) and error.may_be_the_stack else []
+
+
+def _would_repeat(candidate: Candidate, tried: Candidate, error: CandidateError) -> bool:
+    same_stack, same_python = candidate.stack == tried.stack, candidate.python == tried.python
+    if isinstance(error, PythonUnavailableError):
+        return same_python
+    if isinstance(error, NotOnIndexError):
+        return same_stack and same_python
+    if not isinstance(error, RequirementError):
+        return same_stack and same_python and candidate.release == tried.release
+    if not _asks_the_same(candidate.release, tried.release, error):
+        return False
+    pins = _pins_to_meet(error, tried)
+    if pins and not any(meets(candidate.stack, pin) for pin in pins):
+        return True
+    stack_may_do = error.may_be_the_stack and not same_stack
+    python_may_do = error.another_python_may_do(candidate.python) and not same_python
+    return not (stack_may_do or python_may_do)
+
+
+def _asks_the_same(release: Release, tried: Release, error: RequirementError) -> bool:
+    """Of the packages that have a part in the failure."""
+    names = error.names - {tried.name}
+    now, before = (
+        {need for need in parse_requirements(each.requires_dist) if need.name in names} for each in (release, tried)
+    )
+    return release == tried or (bool(before) and now == before)
+
+
+def _on_other_pythons(first: Candidate, remaining: Iterator[Candidate]) -> Iterator[Candidate]:
+    for candidate in remaining:
+        if candidate.release != first.release:
+            return
+        if candidate.stack == first.stack:
+            yield candidate
+
+
+def stale_catalog_error(failures: Sequence[tuple[Candidate, RocmenvError]], session: Session) -> RocmenvError:
+    tried = {candidate.stack.name for candidate, _ in failures}
+    indexes = list(dict.fromkeys(candidate.stack.index for candidate, _ in failures))
+    held = {url: torch_builds(session.index, url) for url in map(session.config.mirrored, indexes)}
+    lines = [f"None of the {len(tried)} stacks that suit is whole on its index. {failures[0][1].summary}"]
+    for url, builds in sorted(held.items(), key=lambda item: not item[1])[:_MAX_INDEXES]:
+        versions = ", ".join(build.version for build in builds[:_MAX_BUILDS])
+        lines.append(f"  {url} holds {f'torch {versions}' if builds else 'no torch'}")
+    hint = f"If the index has moved, add `--mirror {indexes[0].rstrip('/')}=NEW_URL`. A newer rocmenv may know where."
+    known = {stack.name for stack in session.catalog.stacks} | tried
+    others = (build.version for builds in held.values() for build in builds if build.version not in known)
+    for version in others:
+        if match := re.fullmatch(r"(.+)\+rocm(\d+(?:\.\d+)+)", version):
+            hint = f"To try a build that it does hold, add `--torch {match[1]} --rocm {match[2]}`. {hint}"
+            break
+    return RocmenvError("not-on-index", "\n".join(lines), hint)

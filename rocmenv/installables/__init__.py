@@ -1,0 +1,1 @@
+"""What can be set up: an application, a project, a package or an existing venv."""

@@ -1,0 +1,204 @@
+"""The packages that a user put into a venv, and how the venv that replaces it gets them too."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+
+from rocmenv.base.credentials import without_credentials
+from rocmenv.base.requirements import marker_applies, parse_requirements
+from rocmenv.contents.code_objects import gpu_targets
+from rocmenv.contents.distributions import Distribution, read_distributions, site_packages
+from rocmenv.contents.packages import cuda_linked
+from rocmenv.contents.wheels import repack
+from rocmenv.environment.receipt import Receipt, relocate_paths
+from rocmenv.install.stack import COMPANIONS
+from rocmenv.plan.bitsandbytes import BITSANDBYTES
+from rocmenv.plan.models import LocalProject, RequirementSet, merge_requirements
+from rocmenv.session import Session
+
+
+class Kept(Struct, frozen=True):
+    added: RequirementSet = RequirementSet()  # by `add`, less what has been uninstalled or is being added anew
+    recipe: RequirementSet = RequirementSet()
+    names: tuple[str, ...] = ()
+
+
+def python_of(venv: Path) -> str:
+    return site_packages(venv).parent.name.removeprefix("python")
+
+
+def users_packages(
+    venv: Path, receipt: Receipt | None, adding: RequirementSet, session: Session, *, upgrade: bool
+) -> Kept:
+    """Without a receipt, every package is the user's."""
+    installed = {found.name: found for found in read_distributions(site_packages(venv))}
+    theirs, added, asked = set(installed), RequirementSet(), RequirementSet()
+    if receipt:
+        replaced = set(_replaced(receipt, installed))
+        outlived = {*replaced, *_unrepeatable(receipt)}
+        ours = {package.name for package in receipt.packages}
+        added = _without(receipt.added, outlived | (ours - theirs) | _names_in(adding))
+        theirs, asked = theirs - ours | {*receipt.kept, *outlived}, receipt.recipe
+    theirs -= _names_in(merge_requirements(added, adding))
+    chosen = [found for name, found in installed.items() if name in theirs and not _is_of_a_stack(name, session)]
+    companions = tuple(name for name in COMPANIONS if name in theirs and name in installed)
+    others = [line for name in installed.keys() - theirs for line in installed[name].requires] if chosen else []
+    origin = Path(receipt.path) if receipt else venv
+    recipe = recipe_for(chosen, [*others, *asked.requirements], origin, python_of(venv), session, upgrade=upgrade)
+    return Kept(
+        added,
+        merge_requirements(recipe, RequirementSet(requirements=companions)),
+        (*(each.name for each in chosen), *companions),
+    )
+
+
+def has_credentials(recipe: RequirementSet) -> bool:
+    return without_credentials(repr(recipe)) != repr(recipe)
+
+
+def record_additions(receipt: Receipt, kept: Kept, adding: RequirementSet, before: dict[str, str]) -> Receipt:
+    """A password is never stored, so what needed one is from now on kept as if pip had installed it."""
+    if not has_credentials(adding):
+        return replace(receipt, added=merge_requirements(kept.added, adding), kept=kept.names)
+    new = {package.name for package in receipt.packages} - before.keys() | _names_in(adding)
+    return replace(receipt, added=kept.added, kept=tuple(sorted({*kept.names, *new})))
+
+
+def _names_in(recipe: RequirementSet) -> set[str]:
+    return {need.name for need in parse_requirements(recipe.requirements)} | {
+        project.name for project in recipe.projects
+    }
+
+
+def _without(recipe: RequirementSet, names: Collection[str]) -> RequirementSet:
+    return replace(
+        recipe,
+        requirements=tuple(
+            line for line in recipe.requirements if not any(n.name in names for n in parse_requirements([line]))
+        ),
+        projects=tuple(project for project in recipe.projects if project.name not in names),
+        hashes={name: hashes for name, hashes in recipe.hashes.items() if name not in names},
+    )
+
+
+def _replaced(receipt: Receipt, installed: Mapping[str, Distribution]) -> Iterator[str]:
+    """Ours once, and since installed again from a clone, a URL or a file."""
+    spared = {
+        *receipt.guarded,
+        *(project.name for project in merge_requirements(receipt.recipe, receipt.added).projects),
+    }
+    for package in receipt.packages:
+        found = installed.get(package.name)
+        if not found or found.name in spared or not found.direct_url:
+            continue
+        if found.version != package.version or found.installer != "uv" or editable(found):
+            yield found.name
+
+
+def _unrepeatable(receipt: Receipt) -> Iterator[str]:
+    """A URL or a folder may be gone by now, so the installed copy serves."""
+    yield from (need.name for need in parse_requirements(receipt.added.requirements) if need.url)
+    yield from (project.name for project in receipt.added.projects if not Path(project.location).exists())
+
+
+def _is_of_a_stack(name: str, session: Session) -> bool:
+    rules = session.catalog.rules
+    return rules.is_family(name) or name in rules.triton_names or rules.is_cuda_runtime(name)
+
+
+def recipe_for(
+    distributions: Sequence[Distribution],
+    other_needs: Iterable[str],
+    built_at: Path,
+    python: str,
+    session: Session,
+    *,
+    upgrade: bool,
+) -> RequirementSet:
+    """`other_needs` are those of the rest of the venv."""
+    if not distributions:
+        return RequirementSet()
+    rules = session.catalog.rules
+    needs = {
+        found.name: [need for need in parse_requirements(found.requires) if marker_applies(need, python)]
+        for found in distributions
+    }
+    wanted = _roots({name: {need.name for need in its} for name, its in needs.items()})
+    ruled = {*rules.packages, BITSANDBYTES}
+    for_cuda = cuda_linked(distributions[0].path.parent, rules) if ruled & needs.keys() else {}
+
+    def one(found: Distribution) -> RequirementSet:
+        by_name = RequirementSet(requirements=(found.name,) * (found.name in wanted), carried=(found.name,))
+        if folder := _clone(found, built_at):
+            project = LocalProject(name=found.name, location=folder)
+            return RequirementSet(requirements=tuple(map(str, needs[found.name])), projects=(project,))
+        if found.name in ruled and (upgrade or found.name in for_cuda or not _has_rocm_code(found)):
+            return by_name
+        if found.name in rules.replaced_names or found.direct_url or not _is_on_index(found, session):
+            return RequirementSet(requirements=(f"{found.name} @ {repack(found).as_uri()}",))
+        return by_name
+
+    with ThreadPoolExecutor(16) as pool:
+        recipe = merge_requirements(*pool.map(one, distributions))
+    own_needs = [need for its in needs.values() for need in its]
+    every_need = [*own_needs, *(need for need in parse_requirements(other_needs) if marker_applies(need, python))]
+    versions = {found.name: found.version for found in distributions}
+    overrides = (*_tolerated(recipe, own_needs, versions, ruled), *_imposed(recipe, every_need, versions))
+    return replace(recipe, overrides=tuple(dict.fromkeys(overrides)))
+
+
+def _tolerated(
+    recipe: RequirementSet, needs: list[Requirement], versions: dict[str, str], ruled: set[str]
+) -> Iterator[str]:
+    """Conflicts that the user already lives with. And no pin may hold bitsandbytes at a release without ROCm."""
+    for need in (need for need in needs if need.name in recipe.carried):
+        if need.name == BITSANDBYTES:
+            yield need.name
+        elif need.name not in ruled and not need.specifier.contains(versions[need.name], prereleases=True):
+            yield f"{need.name}=={versions[need.name]}"
+
+
+def _imposed(recipe: RequirementSet, needs: list[Requirement], versions: dict[str, str]) -> Iterator[str]:
+    """A copy takes the place of another version or address that something asks for, as it does now."""
+    copies = {
+        need.name: str(need) for need in parse_requirements(recipe.requirements) if need.url and need.name in versions
+    }
+    for need in (need for need in needs if need.name in copies):
+        if need.url or not need.specifier.contains(versions[need.name], prereleases=True):
+            yield copies[need.name]
+
+
+def _roots(needs: dict[str, set[str]]) -> set[str]:
+    """The rest follow from these, so what only a dropped package needed goes with it."""
+    roots = needs.keys() - set().union(*needs.values())
+    reached, waiting = set(roots), list(roots)
+    while waiting:
+        new = needs.get(waiting.pop(), set()) - reached
+        reached |= new
+        waiting += new
+    return roots | (needs.keys() - reached)  # packages that need each other
+
+
+def _has_rocm_code(found: Distribution) -> bool:
+    """Someone built it, or found a ROCm build. Of bitsandbytes, the planner knows better."""
+    return found.name != BITSANDBYTES and any(map(gpu_targets, found.libraries))
+
+
+def editable(found: Distribution) -> str:
+    """The folder from which it runs; empty for an ordinary install."""
+    origin = found.direct_url
+    return unquote(urlsplit(origin.url).path) if origin and origin.dir_info and origin.dir_info.editable else ""
+
+
+def _clone(found: Distribution, built_at: Path) -> str:
+    folder = str(relocate_paths(editable(found), built_at, found.path.parents[3].resolve()))
+    return folder if folder and Path(folder).is_dir() else ""
+
+
+def _is_on_index(found: Distribution, session: Session) -> bool:
+    return any(file.version == found.version and not file.yanked for file in session.index.ordinary_files(found.name))

@@ -1,0 +1,113 @@
+"""What the user typed after `setup`: which kind of thing it is, and where its environment goes."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+
+from rocmenv.base.errors import UsageError
+from rocmenv.base.text import read_toml
+from rocmenv.catalog.profiles import load_profile_file
+from rocmenv.environment.locate import named_path, typed_path
+from rocmenv.environment.receipt import Request
+from rocmenv.session import Session
+
+Kind = Literal["profile", "folder", "requirements", "lock"]
+
+_NAMED = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:\[([^\[\]]*)\])?\s*((?:[=<>!~]=|[<>]).*)?", re.ASCII)
+_WITH_EXTRAS = re.compile(r"(.+)\[([^\[\]]*)\]", re.DOTALL)
+_FORMS = "Give an application (`rocmenv profiles` lists them), a package, a project's folder, or -r FILE."
+BUNDLE_LOCK = "pylock.toml"
+# Packages may end in .py or .yaml, so such a word is a file only where there is one.
+_ALWAYS_FILES = (".toml", ".txt", ".in", ".yml", ".lock", ".cfg", ".ipynb")
+_UNREAD = {".py": "a script", ".ipynb": "a notebook", ".yml": "YAML", ".yaml": "YAML", ".lock": "another tool's lock"}
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
+
+def parse_request(typed: str | None, files: Sequence[str], checkout: str | None, session: Session) -> Request:
+    if (typed is None) == (not files):
+        raise UsageError("usage", "Name one thing to set up." if files else "Nothing was named to set up.", _FORMS)
+    own = str(_absolute(checkout)) if checkout else ""
+    if typed is None:
+        paths = tuple(_absolute(file) for file in files)
+        kind: Kind = "lock" if len(paths) == 1 and _is_lock(paths[0]) else "requirements"
+        return _checked(Request(kind=kind, paths=tuple(map(str, paths)), checkout=own))
+    named = _NAMED.fullmatch(typed)
+    specifier = "".join(((named and named[3]) or "").split())
+    if named and not _means_a_path(named[1], session):
+        return Request(kind="application", name=named[1], extras=_extras(named[2]), specifier=specifier, checkout=own)
+    with_extras = None if os.path.exists(typed) else _WITH_EXTRAS.fullmatch(typed)
+    text, extras = with_extras.groups() if with_extras else (named[1], named[2]) if named else (typed, "")
+    kind, path = _classify(text)
+    return _checked(Request(kind=kind, paths=(str(path),), extras=_extras(extras), specifier=specifier, checkout=own))
+
+
+def is_file_name(name: str) -> bool:
+    """Whether a word that could be a package's name means a file. Anyone can publish `requirements-txt`."""
+    return name.lower().endswith(_ALWAYS_FILES) or name == "setup.py" or os.path.isfile(name)
+
+
+def _means_a_path(name: str, session: Session) -> bool:
+    """A profile's name wins over a file or folder of that name, which can be written as ./name."""
+    if is_file_name(name):
+        return "." in name or name not in session.catalog.profiles
+    return os.path.isdir(name) and name not in session.catalog.profiles and _is_installable(Path(name))
+
+
+def _is_installable(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("pyproject.toml", "setup.py", "requirements.txt", BUNDLE_LOCK))
+
+
+def _classify(text: str) -> tuple[Kind, Path]:
+    path = _absolute(text)
+    if not text or not os.path.exists(path):
+        raise UsageError("unknown-application", f"{text!r} is neither a package's name nor a path that exists.", _FORMS)
+    if path.is_dir() and (path / "setup.sh").exists() and (path / BUNDLE_LOCK).exists():
+        path /= BUNDLE_LOCK
+    if path.is_dir() or path.name in _PROJECT_FILES:
+        return "folder", path if path.is_dir() else path.parent
+    if _is_lock(path):
+        return "lock", path
+    if what := _UNREAD.get(path.suffix.lower()):
+        raise UsageError("unread-format", f"{text} is {what}, from which rocmenv reads no requirements.", _FORMS)
+    return "profile" if path.suffix.lower() == ".toml" else "requirements", path
+
+
+def _checked(request: Request) -> Request:
+    """The request, unless a part of it means nothing for its kind."""
+    parts = (
+        ("--checkout", request.checkout, ("profile", "lock")),
+        (request.specifier, request.specifier, ("profile",)),
+        (f"[{','.join(request.extras)}]", request.extras, ("profile", "folder")),
+    )
+    for typed, given, kinds in parts:
+        if given and request.kind not in kinds:
+            raise UsageError("usage", f"{typed} does not apply to {request.paths[0]}.", f"Leave out {typed}.")
+    return request
+
+
+def _is_lock(path: Path) -> bool:
+    if path.suffix.lower() != ".toml":
+        return False
+    return "lock-version" in read_toml(path)
+
+
+def _absolute(text: str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(text)))
+
+
+def _extras(text: str | None) -> tuple[str, ...]:
+    return tuple(sorted({canonicalize_name(extra.strip()) for extra in (text or "").split(",") if extra.strip()}))
+
+
+def default_link(request: Request, session: Session) -> Path:
+    if request.kind == "application":
+        # Only an alias needs its profile to be read.
+        app = None if named_path(request.name).is_symlink() else session.catalog.profiles.get(request.name)
+        return typed_path(str(named_path(app.name if app else request.name)))
+    if request.kind == "profile":
+        return typed_path(str(named_path(load_profile_file(Path(request.paths[0])).name)))
+    return typed_path(".venv")

@@ -1,0 +1,1 @@
+"""pylock.toml and bundles."""

@@ -1,0 +1,117 @@
+"""An application's checkout: recorded in a lock, copied into a bundle, and had again on another machine."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rocmenv.base import process
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.files import data_dir, file_sha256
+from rocmenv.indexes.git import fetch_commit
+from rocmenv.locks.format import Lock, LockedCheckout
+from rocmenv.locks.validate import unmirrored
+from rocmenv.session import Session
+
+
+def _git(folder: Path, *args: str) -> str:
+    """Empty on failure, and for a folder that only lies inside some other repository."""
+    if not (shutil.which("git") and (folder / ".git").exists()):
+        return ""
+    environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    done = process.run(["git", *args], cwd=folder, env=environ)
+    return "" if done.returncode else done.stdout.removesuffix("\n")
+
+
+def _inside(lock: Lock, folder: Path) -> list[dict[str, str]]:
+    return [place for place in lock.places if "path" in place and Path(place["path"]).is_relative_to(folder)]
+
+
+def recorded_checkout(lock: Lock, base: Path, session: Session) -> tuple[LockedCheckout | None, list[str]]:
+    """For a lock in `base`, with the warnings."""
+    if not (checkout := lock.tool.checkout):
+        return None, []
+    folder = Path(checkout.path)
+    url = unmirrored(_git(folder, "config", "remote.origin.url"), session.config.mirrors)
+    commit = _git(folder, "rev-parse", "HEAD")
+    if folder.is_relative_to(base) and not folder.is_relative_to(data_dir().resolve()):
+        return replace(checkout, name=lock.tool.app or checkout.name), []
+    warnings = []
+    if not (url and commit):
+        warnings.append(f"{folder} has no origin to fetch it from, so `setup` will need --checkout.")
+    elif _git(folder, "status", "--porcelain", "--untracked-files=no"):
+        warnings.append(f"The lock names commit {commit[:12]}, and so lacks the changes in {folder}.")
+    holds_projects = any("editable" in place for place in _inside(lock, folder))
+    return replace(checkout, path=checkout.path if holds_projects else "", url=url, commit=commit), warnings
+
+
+def bundled_checkout(checkout: LockedCheckout, destination: Path) -> LockedCheckout:
+    """Only what git tracks: models, outputs and tokens live beside it."""
+    folder, digest = Path(checkout.path), hashlib.sha256()
+    names = _git(folder, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
+    if not names:
+        summary = f"{folder} is not a git checkout, so its code cannot be told from your models and outputs."
+        raise RocmenvError("no-checkout", summary, "Run `git init` there, and `git add` the code.")
+    for name in names:
+        source = folder / name
+        if source.is_symlink() or source.is_file():
+            (destination / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, destination / name, follow_symlinks=False)
+            digest.update(ascii((name, os.readlink(source) if source.is_symlink() else file_sha256(source))).encode())
+    return replace(checkout, path=str(destination), commit=digest.hexdigest())
+
+
+def checkout_path(lock: Lock, own: str) -> Path | None:
+    """The user's own, the one that lies with the lock, or else one that rocmenv keeps and never deletes."""
+    checkout = lock.tool.checkout
+    if own and not (checkout and Path(own).is_dir()):
+        summary = f"{own} is not a folder." if checkout else "This lock's application does not run from a checkout."
+        raise UsageError("no-checkout" if checkout else "needless-option", summary, "Correct or leave out --checkout.")
+    if not checkout:
+        return None
+    is_bundled = bool(lock.tool.python)
+    if own or (checkout.path and not is_bundled and Path(checkout.path).is_dir()):
+        return Path(own or checkout.path)
+    if not (checkout.commit and (checkout.url or is_bundled)):
+        summary = (
+            f"{lock.tool.app} runs from a checkout, and {checkout.path or 'the lock names none that'} is not here."
+        )
+        raise UsageError("no-checkout", summary, "Clone it, and name the clone with --checkout.")
+    folder = (data_dir() / "checkouts").resolve()
+    if _git(folder / checkout.name, "rev-parse", "HEAD") == checkout.commit:
+        return folder / checkout.name
+    return folder / f"{checkout.name.removesuffix(f'-{checkout.commit[:12]}')}-{checkout.commit[:12]}"
+
+
+def other_commit(checkout: LockedCheckout, folder: Path) -> list[str]:
+    """A warning, or none."""
+    commit = _git(folder, "rev-parse", "HEAD") if checkout.url else ""
+    differs = commit not in ("", checkout.commit)
+    return [f"{folder} is at commit {commit[:12]}, and the lock was made at {checkout.commit[:12]}."] * differs
+
+
+def with_checkout_at(lock: Lock, folder: Path) -> Lock:
+    checkout = lock.tool.checkout
+    assert checkout is not None
+    for place in _inside(lock, Path(checkout.path)) if checkout.path else ():
+        if "editable" in place:
+            place["path"] = str(folder / Path(place["path"]).relative_to(checkout.path))
+    return replace(lock, tool=replace(lock.tool, checkout=replace(checkout, path=str(folder))))
+
+
+def obtain_checkout(checkout: LockedCheckout, folder: Path, session: Session) -> None:
+    """Half a copy must never pass for a checkout."""
+    if folder.exists():
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as landing:
+        draft, sources = Path(landing, "checkout"), session.config
+        if checkout.url:
+            session.reporter.step(f"Fetching {checkout.url}")
+            fetch_commit(sources.mirrored(checkout.url), checkout.commit, draft, session.reporter, sources.mirrors)
+        else:
+            shutil.copytree(checkout.path, draft, symlinks=True)
+        draft.rename(folder)

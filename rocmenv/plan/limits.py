@@ -1,0 +1,117 @@
+"""What a release's own metadata asks of the stack and of Python."""
+
+import re
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier
+from packaging.utils import canonicalize_name
+
+from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import marker_applies, minor_of, version_matches
+from rocmenv.catalog.profile_schema import ProfileLimits
+from rocmenv.catalog.stacks import Stack
+from rocmenv.plan.models import Pythons, Release
+
+_NAME = re.compile(r"\s*([\w.-]*)")
+
+_TYPED = re.compile(r"(?:c?python-?)?(3\.\d{1,2})(?:\.\d{1,2})?(t?)")
+_PATCHES = range(40)
+
+
+def provided(stack: Stack) -> dict[str, str]:
+    """The versions that a stack fixes."""
+    return {"torch": stack.torch} | {name: version for name, version in stack.companions.items() if version}
+
+
+def unmet(demands: dict[str, str], stack: Stack) -> list[str]:
+    return [name for name, version in provided(stack).items() if not version_matches(version, demands.get(name, ""))]
+
+
+def spelled(demands: dict[str, str], names: Collection[str]) -> str:
+    return " and ".join(name + specifier for name, specifier in demands.items() if name in names and specifier)
+
+
+def stack_requirements(release: Release, python: str, names: Collection[str]) -> dict[str, str]:
+    """The range for each of these names that it requires on this Python. Local versions are left out."""
+    lines = _relevant(release.requires_dist, frozenset((*names, canonicalize_name(release.name))))
+    extras = _extras(release, lines, python)
+    ranges: dict[str, list[str]] = {}
+    for line in _active(lines, python, extras):
+        if (name := canonicalize_name(line.name)) in names:
+            parts = (f"{part.operator[:2]}{part.version.partition('+')[0]}" for part in line.specifier)
+            ranges.setdefault(name, []).extend(sorted(parts, reverse=True))
+    return {name: ",".join(dict.fromkeys(parts)) for name, parts in ranges.items()}
+
+
+@lru_cache(maxsize=4)
+def _relevant(requires_dist: tuple[str, ...], names: frozenset[str]) -> tuple[Requirement, ...]:
+    """A freeze has hundreds of lines, so only those that matter are parsed. uv reports a malformed one."""
+    parsed = []
+    for line in requires_dist:
+        if (match := _NAME.match(line)) and canonicalize_name(match[1]) in names:
+            try:
+                parsed.append(Requirement(line))
+            except InvalidRequirement:
+                continue
+    return tuple(parsed)
+
+
+def _extras(release: Release, lines: tuple[Requirement, ...], python: str) -> set[str]:
+    """Those asked for, and those that they ask for in turn, as in `all = ["app[gpu]"]`."""
+    extras = {"", *map(canonicalize_name, release.extras)}
+    own = tuple(line for line in lines if canonicalize_name(line.name) == canonicalize_name(release.name))
+    while more := {canonicalize_name(extra) for line in _active(own, python, extras) for extra in line.extras} - extras:
+        extras |= more
+    return extras
+
+
+def _active(lines: tuple[Requirement, ...], python: str, extras: set[str]) -> Iterator[Requirement]:
+    return (line for line in lines if marker_applies(line, python, extras))
+
+
+def typed_python(text: str) -> str:
+    """The minor version, with its "t" if it is free-threaded."""
+    if not text:
+        return ""
+    if match := _TYPED.fullmatch(text.strip().lower()):
+        return match[1] + match[2]
+    raise UsageError("invalid-python", f"{text!r} is not a Python version.", "Write it like 3.12.")
+
+
+def by_preference(stack: Stack, needs: ProfileLimits, pythons: Pythons, wished: str) -> list[str]:
+    """The stack's Pythons, best first. A free-threaded one is used only on request."""
+    if wished:
+        return [wished] if wished in (*stack.pythons, *stack.free_threaded) else []
+    order = (*needs.prefer_python, *stack.python_preference, *stack.pythons)
+
+    def rank(python: str) -> tuple[bool, bool, int]:
+        installed = installed_version(python, pythons)
+        return not installed, installed in pythons.without_headers, order.index(python)
+
+    return sorted(stack.pythons, key=rank)
+
+
+def installed_version(python: str, pythons: Pythons) -> str:
+    return next((version for version in pythons.installed if minor_of(version) == python), "")
+
+
+def is_available(python: str, pythons: Pythons) -> bool:
+    return pythons.can_fetch or bool(installed_version(python, pythons))
+
+
+def accepts_python(specifier: str, python: str, pythons: Pythons) -> bool:
+    """By the installed patch release where that is known and no other can be fetched; else by any patch release."""
+    installed = installed_version(python, pythons)
+    exact = installed.count(".") > 1 and not pythons.can_fetch
+    return _accepts(specifier, installed if exact else python.removesuffix("t"))
+
+
+@lru_cache(maxsize=256)
+def _accepts(specifier: str, version: str) -> bool:
+    versions = [version] if version.count(".") > 1 else [f"{version}.{patch}" for patch in _PATCHES]
+    try:
+        return any(version_matches(full, specifier) for full in versions)
+    except InvalidSpecifier:
+        return True  # as pip does with old metadata such as ">=3.6.*"

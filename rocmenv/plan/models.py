@@ -1,0 +1,111 @@
+"""What the planner takes and gives."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from rocmenv.base.results import Change
+from rocmenv.catalog.stacks import Stack
+
+BitsandbytesChoice = Literal["auto", "wheel", "rocm_enabled", "source"]
+
+
+class Hardware(Struct, frozen=True, kw_only=True):
+    targets: tuple[str, ...]  # distinct; empty means the CPU, which is only ever explicit
+    gpu_count: int = 1
+    other_targets: tuple[str, ...] = ()  # of GPUs in the machine that are not selected
+    glibc: str = ""  # empty when planning for another machine, as is the kernel
+    kernel: str = ""
+    wsl: bool = False
+    system_rocm: str = ""
+
+
+class StackRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The command line's choices. Empty leaves it to the planner."""
+
+    python: str = ""
+    rocm: str = ""
+    torch: str = ""
+    bitsandbytes: BitsandbytesChoice = "auto"
+
+
+class Pythons(Struct, frozen=True):
+    installed: tuple[str, ...]  # full versions where known, such as "3.12.1"
+    can_fetch: bool
+    without_headers: tuple[str, ...] = ()  # those of the installed that lack Python.h
+
+
+class Release(Struct, frozen=True, kw_only=True):
+    """One version of the thing to install, or a project's files, as its metadata describes it."""
+
+    name: str
+    version: str = ""  # empty for requirement files and checkouts
+    requires_python: str = ""
+    requires_dist: tuple[str, ...] = ()  # PEP 508, markers not yet evaluated
+    extras: tuple[str, ...] = ()  # those asked for
+
+
+class BitsandbytesRoute(Struct, frozen=True, kw_only=True):
+    kind: Literal["wheel", "source", "rocm_enabled"]
+    version: str  # the release to install or to build
+    library: str  # the file that its loader will ask for on this stack
+    constraint: str = ""  # for a wheel: the range of releases that would do as well
+
+
+class Reason(Struct, frozen=True):
+    topic: str  # application, python, torch, rocm, bitsandbytes or override
+    text: str
+
+
+class Candidate(Struct, frozen=True, kw_only=True):
+    release: Release
+    stack: Stack
+    python: str  # "3.12"
+    override: str = ""  # the value of HSA_OVERRIDE_GFX_VERSION, where this stack needs one
+    kernel_targets: tuple[str, ...] = ()  # whose kernels will run: the GPUs' own, or the override's
+    bitsandbytes: BitsandbytesRoute | None = None  # also set when not asked for directly; None if no route works
+    reasons: tuple[Reason, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class BuildRequest(Struct, frozen=True, kw_only=True):
+    recipe: str  # an entry of profiles/builds.toml
+    version: str = ""  # empty: the recipe's own
+    library: str = ""  # the file name under which the package's loader will look for the result
+
+
+class LocalProject(Struct, frozen=True, kw_only=True):
+    """Installed without its dependencies, which are already among the recipe's requirements, translated."""
+
+    name: str
+    location: str  # an absolute path, or a URL
+    editable: bool = True
+    isolated: bool = True  # if not, it is built against the installed packages
+
+
+class RequirementSet(Struct, frozen=True, kw_only=True):
+    requirements: tuple[str, ...] = ()  # PEP 508; uv also takes a bare URL
+    carried: tuple[str, ...] = ()  # names among them that are only there because they were installed before
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    drop: dict[str, str] = {}  # package -> why, on top of the package rules
+    from_stack_index: tuple[str, ...] = ()  # further requirements that only the stack's index may serve
+    projects: tuple[LocalProject, ...] = ()
+    builds: tuple[BuildRequest, ...] = ()
+    index_urls: tuple[str, ...] = ()  # further indexes and find-links pages; never CUDA ones
+    find_links: tuple[str, ...] = ()
+    hashes: dict[str, tuple[str, ...]] = {}  # package -> "sha256:...", which its file must match
+    env: dict[str, str] = {}
+    changes: tuple[Change, ...] = ()
+
+
+def merge_requirements(*recipes: RequirementSet) -> RequirementSet:
+    """Lists are joined. In tables, a later recipe wins."""
+    fields: dict[str, Any] = {}
+    for name in RequirementSet.__struct_fields__:
+        parts = [getattr(recipe, name) for recipe in recipes]
+        if isinstance(getattr(RequirementSet(), name), dict):
+            fields[name] = {key: value for part in parts for key, value in part.items()}
+        else:
+            fields[name] = tuple(dict.fromkeys(item for part in parts for item in part))
+    return RequirementSet(**fields)

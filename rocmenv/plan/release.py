@@ -1,0 +1,275 @@
+"""The ways to serve one release, best first and each with its reasons; or why there is none."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct, structs
+
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.requirements import numbers
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.plan.bitsandbytes import BITSANDBYTES, Verdict, choose_route
+from rocmenv.plan.limits import (
+    accepts_python,
+    by_preference,
+    installed_version,
+    is_available,
+    provided,
+    spelled,
+    stack_requirements,
+    unmet,
+)
+from rocmenv.plan.messages import python_refusal, sentences, title, torch_refusal
+from rocmenv.plan.models import BitsandbytesChoice, Candidate, Pythons, Reason, Release, StackRequest
+from rocmenv.plan.stacks import Compatible, StackChoices, place_among, rank
+
+_LAYOUTS = {
+    "per-gpu": "in wheels for {gpus} alone (from about {gigabytes:.1f} GB)",
+    "all-devices": "in wheels for every GPU (about {gigabytes:.1f} GB)",
+    "bundled": "inside torch's wheel, which serves every GPU (about {gigabytes:.1f} GB)",
+}
+
+
+class StackPythons(Struct, frozen=True):
+    fit: Compatible
+    pythons: tuple[str, ...]  # best first; never empty
+
+
+class Refusal(Struct, frozen=True):
+    error: RocmenvError
+    final: bool = False  # an older release is then only named: the user must choose it
+
+
+class ReleasePlan:
+    def __init__(
+        self, catalog: Catalog, field: StackChoices, release: Release, wishes: StackRequest, pythons: Pythons
+    ) -> None:
+        self.field, self.release, self.wishes, self.pythons = field, release, wishes, pythons
+        self._catalog = catalog
+        self._names = ("torch", *field.wished[0].stack.companions, BITSANDBYTES)
+        self._demands: dict[str, dict[str, str]] = {}
+
+    def demands(self, python: str) -> dict[str, str]:
+        if python not in self._demands:
+            self._demands[python] = stack_requirements(self.release, python, self._names)
+        return self._demands[python]
+
+    def needs_bitsandbytes(self, python: str) -> bool:
+        return BITSANDBYTES in self.demands(python) or self.wishes.bitsandbytes != "auto"
+
+    def bare_candidate(self, fit: Compatible, python: str) -> Candidate:
+        return Candidate(
+            release=self.release,
+            stack=fit.stack,
+            python=python,
+            override=fit.override,
+            kernel_targets=fit.kernel_targets,
+        )
+
+    def bitsandbytes(self, fit: Compatible, python: str) -> Verdict:
+        pin = self.demands(python).get(BITSANDBYTES, "")
+        return choose_route(self._catalog, self.bare_candidate(fit, python), pin, self.wishes.bitsandbytes)
+
+    def options(self) -> list[StackPythons] | Refusal:
+        """Each step narrows the one before, so the first that leaves nothing is the true reason."""
+        with_torch = self._with_torch()
+        if not with_torch:
+            return Refusal(torch_refusal(self.field, self.release, self.demands(self._likely_python())))
+        with_python = list(self._with_python(with_torch, self.wishes.python))
+        if not with_python:
+            return self._no_python(with_torch)
+        served = list(self._with_bitsandbytes(with_python))
+        if not served:
+            return self._no_bitsandbytes(with_python)
+        return self._ranked(self._soundest(list(self._available(served)))) or self._python_missing(served)
+
+    def _likely_python(self) -> str:
+        stack = self.field.wished[0].stack
+        order = by_preference(stack, self.field.needs, self.pythons, "")
+        return self.wishes.python or next(filter(self._accepts, order), order[0])
+
+    def _accepts(self, python: str) -> bool:
+        limits = (self.release.requires_python, self.field.needs.python)
+        return all(accepts_python(limit, python, self.pythons) for limit in limits)
+
+    def _with_torch(self) -> list[Compatible]:
+        """Markers can tie a pin to a Python, so a Python that the release rejects does not count."""
+
+        def suits(fit: Compatible) -> bool:
+            pythons = list(filter(self._accepts, fit.stack.pythons)) or [self._likely_python()]
+            return any(not unmet(self.demands(python), fit.stack) for python in pythons)
+
+        return list(filter(suits, self.field.wished))
+
+    def _with_python(self, fits: list[Compatible], wished: str) -> Iterator[StackPythons]:
+        for fit in fits:
+            order = by_preference(fit.stack, self.field.needs, self.pythons, wished)
+            if usable := tuple(p for p in order if self._accepts(p) and not unmet(self.demands(p), fit.stack)):
+                yield StackPythons(fit, usable)
+
+    def _with_bitsandbytes(self, options: list[StackPythons]) -> Iterator[StackPythons]:
+        for option in options:
+            usable = (
+                p for p in option.pythons if not self.needs_bitsandbytes(p) or self.bitsandbytes(option.fit, p).route
+            )
+            if pythons := tuple(usable):
+                yield structs.replace(option, pythons=pythons)
+
+    def _available(self, options: list[StackPythons]) -> Iterator[StackPythons]:
+        for option in options:
+            if pythons := tuple(p for p in option.pythons if is_available(p, self.pythons)):
+                yield structs.replace(option, pythons=pythons)
+
+    def _soundest(self, options: list[StackPythons]) -> list[StackPythons]:
+        """A flawed bitsandbytes, or a stack with a known fault, is left only where there is nothing else."""
+
+        def faults(option: StackPythons) -> tuple[bool, bool]:
+            python = option.pythons[0]
+            flawed = self.needs_bitsandbytes(python) and bool(self.bitsandbytes(option.fit, python).warning)
+            return flawed, option.fit.avoided
+
+        least = min(map(faults, options), default=None)
+        return [option for option in options if faults(option) == least]
+
+    def _ranked(self, options: list[StackPythons]) -> list[StackPythons]:
+        def key(option: StackPythons) -> tuple[int, ...]:
+            python = option.pythons[0]
+            route = self.bitsandbytes(option.fit, python).route if self.needs_bitsandbytes(python) else None
+            return rank(option.fit, self.field.needs, self.field.wish, compiles=bool(route and route.kind != "wheel"))
+
+        return sorted(options, key=key)
+
+    def _no_python(self, fits: list[Compatible]) -> Refusal:
+        usable = list(dict.fromkeys(python for option in self._with_python(fits, "") for python in option.pythons))
+        return Refusal(python_refusal(self.field, self.release, fits, self.wishes.python, usable))
+
+    def _no_bitsandbytes(self, options: list[StackPythons]) -> Refusal:
+        fit, python, choice = options[0].fit, options[0].pythons[0], self.wishes.bitsandbytes
+        pin = self.demands(python).get(BITSANDBYTES, "")
+        what = f"{BITSANDBYTES}{pin}" if choice == "auto" else f"--bitsandbytes {choice}"
+        summary = sentences(
+            f"{title(self.release)} cannot have {what} on {self.field.gpus}", self.bitsandbytes(fit, python).text
+        )
+        error = RocmenvError("no-bitsandbytes", summary, self._bitsandbytes_hint(options, pin))
+        return Refusal(error, final=choice != "auto")
+
+    def _bitsandbytes_hint(self, options: list[StackPythons], pin: str) -> str:
+        candidates = [self.bare_candidate(option.fit, option.pythons[0]) for option in options]
+        tries: list[tuple[str, BitsandbytesChoice]] = [(pin, "auto"), (pin, "wheel"), ("", "auto")]
+        for tried_pin, choice in tries:
+            verdicts = (choose_route(self._catalog, each, tried_pin, choice) for each in candidates)
+            verdict = next((each for each in verdicts if each.route), None)
+            if verdict and (route := verdict.route):
+                if tried_pin != pin:
+                    return f"Without that pin, {BITSANDBYTES} {route.version} would work, from its {route.kind}."
+                taken = f"--bitsandbytes {choice} would take {route.version}, from its {route.kind}"
+                return sentences(self._sound_stack(pin), f"{taken}, flaw and all") if verdict.warning else f"{taken}."
+        return self.field.needs.instead or f"It can be set up only without {BITSANDBYTES}, or with a newer torch."
+
+    def _sound_stack(self, pin: str) -> str:
+        """Names the oldest stack whose wheel has no flaw, whatever the pins on torch say."""
+
+        def has_wheel(fit: Compatible) -> bool:
+            route = choose_route(self._catalog, self.bare_candidate(fit, fit.stack.pythons[-1]), pin, "auto").route
+            return bool(route and route.kind == "wheel" and not fit.avoided)
+
+        fit = min(filter(has_wheel, self.field.allowed), key=lambda each: numbers(each.stack.torch), default=None)
+        return f"The oldest torch with a sound wheel is {fit.stack.name}" if fit else ""
+
+    def _python_missing(self, options: list[StackPythons]) -> Refusal:
+        wanted = " or ".join(options[0].pythons)
+        have = ", ".join(self.pythons.installed) or "none"
+        summary = f"{title(self.release)} needs Python {wanted}, and uv may not fetch one (installed: {have})."
+        hint = f"Install Python {options[0].pythons[0]}, or allow uv's Python downloads."
+        return Refusal(RocmenvError("python-unavailable", summary, hint), final=True)
+
+
+def explained_candidate(plan: ReleasePlan, fit: Compatible, python: str, why_release: str) -> Candidate:
+    verdict, needed = plan.bitsandbytes(fit, python), plan.needs_bitsandbytes(python)
+    texts = {
+        "application": why_release,
+        "python": _python(plan, python),
+        "torch": _torch(plan, fit, python),
+        "rocm": _rocm(plan, fit),
+        "override": _override(plan, fit),
+        "bitsandbytes": verdict.text if needed else "",
+    }
+    return structs.replace(
+        plan.bare_candidate(fit, python),
+        bitsandbytes=verdict.route,
+        reasons=tuple(Reason(topic, text) for topic, text in texts.items() if text),
+        warnings=tuple(filter(None, (*fit.warnings, *_warnings(plan, fit), needed and verdict.warning))),
+    )
+
+
+def _python(plan: ReleasePlan, python: str) -> str:
+    limits = " and ".join(filter(None, (plan.release.requires_python, plan.field.needs.python)))
+    source = "is installed" if installed_version(python, plan.pythons) else "will be fetched by uv"
+    asked = "was asked for, and " if plan.wishes.python else ""
+    return sentences(f"Python {python} {asked}{source}", limits and f"{title(plan.release)} needs {limits}")
+
+
+def _torch(plan: ReleasePlan, fit: Compatible, python: str) -> str:
+    stack, needs, name = fit.stack, plan.field.needs, title(plan.release)
+    asks = spelled(plan.demands(python), provided(stack)) or (needs.torch and f"torch{needs.torch}")
+    if _is_tested(plan, fit):
+        standing = f"is what {plan.release.name} is tested on"
+    elif not stack.catalogued:
+        standing = "was found on the index, and is not in the catalog"
+    else:
+        standing = "is a set that its owner documents" if stack.documented else "is known only from users' reports"
+    return sentences(
+        f"torch {stack.name} {standing}",
+        plan.wishes.torch and f"--torch {plan.wishes.torch} was asked for",
+        f"{name} needs {asks}" if asks else f"{name} sets no limit on it",
+        "" if _is_tested(plan, fit) else _passed_over(plan, fit, python),
+    )
+
+
+def _passed_over(plan: ReleasePlan, fit: Compatible, python: str) -> str:
+    """Why the newest torch that would do is not the one chosen."""
+    suited = (each for each in plan.field.wished if not unmet(plan.demands(python), each.stack))
+    newest = max(suited, key=lambda each: numbers(each.stack.torch))
+    drawbacks = {
+        "has a known fault on this GPU": newest.avoided and not fit.avoided,
+        "needs an override": newest.override and not fit.override,
+        "comes in far larger wheels": fit.stack.layout == "per-gpu" != newest.stack.layout,
+        "is not documented by its owner": fit.stack.documented and not newest.stack.documented,
+    }
+    drawback = next((text for text, holds in drawbacks.items() if holds), "")
+    return f"The newer {newest.stack.name} {drawback}" if drawback and newest.stack.torch != fit.stack.torch else ""
+
+
+def _rocm(plan: ReleasePlan, fit: Compatible) -> str:
+    stack, targets = fit.stack, " and ".join(fit.kernel_targets)
+    if stack.layout == "cpu":
+        return "--gpu cpu takes CPU torch, and no ROCm."
+    where = _LAYOUTS[stack.layout].format(gpus=targets, gigabytes=stack.download_mb / 1000)
+    system = plan.field.hardware.system_rocm
+    return sentences(
+        f"ROCm {stack.rocm} has kernels for {targets}, {where}",
+        plan.wishes.rocm and f"--rocm {plan.wishes.rocm} was asked for",
+        system and f"The system's ROCm {system} is not needed",
+    )
+
+
+def _override(plan: ReleasePlan, fit: Compatible) -> str:
+    if not fit.override:
+        return ""
+    lacking = " and ".join(target for target in plan.field.hardware.targets if target not in fit.kernel_targets)
+    return f"HSA_OVERRIDE_GFX_VERSION={fit.override} runs {lacking} as {fit.kernel_targets[0]} on this stack."
+
+
+def _is_tested(plan: ReleasePlan, fit: Compatible) -> bool:
+    tested = plan.field.needs.prefer_stacks
+    return place_among(fit.stack, tested) < len(tested)
+
+
+def _warnings(plan: ReleasePlan, fit: Compatible) -> Iterator[str]:
+    stack, tested = fit.stack, plan.field.needs.prefer_stacks
+    if tested and not _is_tested(plan, fit):
+        yield f"{plan.release.name} is untested on torch {stack.name}: it is tested on {', '.join(tested)}."
+    if not stack.catalogued:
+        kind = "a nightly build" if stack.nightly else "not in the catalog"
+        yield f"torch {stack.name} is {kind}, so only the checks can tell whether it runs on {plan.field.gpus}."
+    if len(plan.field.hardware.targets) > 1:
+        yield "Unlike GPUs in one process are reported to give memory faults. If so, expose one kind at a time."

@@ -1,0 +1,117 @@
+"""What a project folder says about itself, whichever file or tool it uses, and what a path in it means."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from rocmenv.base.errors import UsageError
+
+Need = str | Path  # a requirement, or a file of them
+
+
+class Index(Struct, frozen=True, kw_only=True):
+    name: str = ""
+    url: str = ""
+    explicit: bool = False  # serves only the packages that name it
+    format: str = "simple"  # or "flat": a find-links page
+
+
+class DependencySource(Struct, frozen=True, kw_only=True):
+    """Where one dependency comes from, in the keys of `[tool.uv.sources]`."""
+
+    git: str = ""
+    rev: str = ""
+    tag: str = ""
+    branch: str = ""
+    subdirectory: str = ""
+    url: str = ""
+    path: str = ""
+    editable: bool = False
+    workspace: bool = False
+    index: str = ""
+    marker: str = ""
+    extra: str = ""
+    group: str = ""
+
+    @property
+    def location(self) -> str:
+        """In a requirement's spelling; empty for an index."""
+        fragment = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
+        if self.git:
+            revision = self.rev or self.tag or self.branch
+            return "git+" + self.git.removeprefix("git+") + (revision and f"@{revision}") + fragment
+        return self.url + fragment if self.url else self.path and Path(self.path).as_uri()
+
+
+class BuildSystem(Struct, frozen=True, kw_only=True, rename="kebab"):
+    requires: tuple[str, ...] = ("setuptools", "wheel")
+    build_backend: str = "setuptools.build_meta:__legacy__"
+    backend_path: tuple[str, ...] = ()
+
+
+class ProjectMetadata(Struct, frozen=True, kw_only=True):
+    folder: Path
+    file: Path  # the one that messages name
+    name: str = ""
+    requires_python: str = ""
+    dependencies: tuple[Need, ...] = ()
+    extras: dict[str, tuple[Need, ...]] = {}  # dependency groups too
+    sources: dict[str, tuple[DependencySource, ...]] = {}
+    indexes: tuple[Index, ...] = ()
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+    build_system: BuildSystem | None = None  # None: not a package, so only its dependencies are installed
+    dynamic: bool = False  # only its build backend knows its dependencies
+    isolated: bool = True  # false: its build imports what it does not declare
+    inputs: tuple[Path, ...] = ()
+
+    @property
+    def states_dependencies(self) -> bool:
+        """Beyond its extras, which a backend's answer lists among the rest."""
+        return any("extra ==" not in str(need) for need in self.dependencies)
+
+    def check_extras(self, extras: tuple[str, ...]) -> None:
+        for extra in extras:
+            if extra not in self.extras:
+                hint = f"It has: {', '.join(sorted(self.extras))}." if self.extras else "It has no extras."
+                raise UsageError("unknown-extra", f"{self.name or self.folder} has no extra {extra!r}.", hint)
+
+    def expanded(self, requirement: str) -> str:
+        """With Hatch's and PDM's names for the project's folder filled in."""
+        uri = self.folder.as_uri()
+        return requirement.replace("{root:uri}", uri).replace("file:///${PROJECT_ROOT}", uri)
+
+
+class Scope(Struct, frozen=True, kw_only=True):
+    bases: tuple[Path, ...]  # the folders that a relative path may start from, likeliest first
+    role: Literal["requirements", "constraints", "overrides"] = "requirements"
+    marker: str = ""  # the condition under which this file or project was asked for
+    owner: ProjectMetadata | None = None  # the project whose sources apply
+    extras: tuple[str, ...] = ()  # those asked of the owner
+    trail: tuple[Path, ...] = ()  # the files and folders that led here
+
+
+def bases_for(file: Path) -> tuple[Path, ...]:
+    """pip starts from the current folder, which authors take to be their project's top."""
+    here = Path.cwd()
+    nearby = (file.parent, file.parent.parent)
+    return (here, *nearby) if file.is_relative_to(here) else (*nearby, here)
+
+
+def choices(written: str, bases: tuple[Path, ...]) -> list[Path]:
+    """Those that exist, likeliest first. A file written on Windows may have backslashes."""
+    spellings = dict.fromkeys((written, written.replace("\\", "/")))
+    paths = (os.path.abspath(base / os.path.expanduser(spelling)) for spelling in spellings for base in bases)
+    return [Path(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
+
+
+def shown(path: Path) -> str:
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
+Inspect = Callable[[ProjectMetadata], ProjectMetadata]  # asks a project's build backend for what its files do not state

@@ -1,0 +1,99 @@
+"""Finds the Pythons that an environment can be built on."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from rocmenv.base import process
+from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.files import home_override
+from rocmenv.config.config import IndexConfig
+from rocmenv.host.checks.preflight import has_headers, prefix_of
+from rocmenv.uv.runner import Uv
+
+_VERSIONED = re.compile(r"python(3\.\d+t?)")
+_INSTALLATION = re.compile(r"(cpython-)?3[\d.]+(t|\+freethreaded)?(-linux|$)")
+
+
+def installed_pythons() -> dict[str, Path]:
+    """By minor version, read from file names: asking each interpreter, or a pyenv shim, takes far longer.
+
+    Of each version it gives the first that has its headers, which Triton needs, or else the first.
+    """
+    found: dict[str, list[Path]] = {}
+    for folder in _folders():
+        for path in sorted(folder.glob("python3.*")) if os.access(folder, os.R_OK | os.X_OK) else ():
+            if (match := _VERSIONED.fullmatch(path.name)) and (base := base_interpreter(path)) and not _is_alias(path):
+                found.setdefault(match[1], []).append(base)
+    return {
+        version: next((path for path in paths if has_headers(prefix_of(path), version)), paths[0])
+        for version, paths in found.items()
+    }
+
+
+def _is_alias(path: Path) -> bool:
+    """A free-threaded Python also goes by the plain name, under which it would be given the wrong wheels."""
+    return os.path.exists(f"{path}t") and path.samefile(f"{path}t")
+
+
+def base_interpreter(path: Path) -> Path | None:
+    """Outside any venv, whose link would die with that venv. None if it is gone, or is a venv's own copy."""
+    if not os.access(path, os.X_OK):
+        return None
+    while (path.parent.parent / "pyvenv.cfg").exists():
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    return path
+
+
+def _folders() -> Iterator[Path]:
+    on_path = (Path(entry) for entry in os.get_exec_path() if os.path.isabs(entry))
+    yield from (folder for folder in on_path if folder.name != "shims" and not str(folder).startswith("/mnt/c/"))
+    yield Path(sys.base_prefix, "bin")
+    home = home_override()
+    roots = [
+        *([home / "pythons"] if home else []),
+        Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or platformdirs.user_data_path("uv") / "python"),
+        Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions"),
+    ]
+    for root in roots:
+        usable = (folder for folder in root.glob("*/bin") if _INSTALLATION.match(folder.parent.name))
+        yield from sorted(usable, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.parent.name)])[::-1]
+
+
+def python_version(interpreter: Path) -> str:
+    """The minor version of an interpreter that the user named by its path, with a "t" if it is free-threaded."""
+    version, _, flags = _ask(interpreter, "'%d.%d' % sys.version_info[:2], sys.abiflags").partition(" ")
+    if not re.fullmatch(r"3\.\d+", version):
+        raise UsageError("invalid-python", f"{interpreter} is not Python 3.", "Check --python.")
+    return f"{version}t" if "t" in flags else version
+
+
+def base_prefix(interpreter: Path) -> Path:
+    return Path(_ask(interpreter, "sys.base_prefix"))
+
+
+def _ask(interpreter: Path, expression: str) -> str:
+    try:
+        return process.run([interpreter, "-I", "-c", f"import sys; print({expression})"], timeout=30).stdout.strip()
+    except OSError as error:
+        raise UsageError("invalid-python", f"Cannot run {interpreter}: {error.strerror}.", "Check --python.") from error
+
+
+def can_fetch_python(sources: IndexConfig) -> bool:
+    setting = os.environ.get("UV_PYTHON_DOWNLOADS") or sources.uv_options.get("python-downloads", "")
+    return str(setting).lower() not in ("never", "manual", "false", "0")
+
+
+def fetch_python(version: str, uv: Uv) -> Path:
+    uv.reporter.step(f"Fetching Python {version}")
+    try:
+        uv.run(["python", "install", "--no-bin", "--", version], doing=f"fetching Python {version}")
+    except RocmenvError as error:
+        raise RocmenvError("python-unavailable", error.summary, f"Install Python {version} yourself.") from error
+    return installed_pythons()[version]

@@ -1,0 +1,98 @@
+"""Runs uv, shut off from every setting of the user's that could change what it installs."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import tomli_w
+from uv import find_uv_bin
+
+from rocmenv.base import process
+from rocmenv.base.cache import cached
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import cache_dir, home_override, scratch_folder
+from rocmenv.base.results import Reporter
+from rocmenv.config.config import IndexConfig
+from rocmenv.indexes.git import git_variables
+from rocmenv.uv.failures import error_from
+
+_STEERING = re.compile(r"UV_|PIP_|PYTHON(PATH|HOME)$|VIRTUAL_ENV$|CONDA_PREFIX$|(CLI)?COLOR_?FORCE$|FORCE_COLOR$")
+_ABOUT_ACCESS = re.compile(
+    r"UV_(HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CREDENTIALS_DIR|OFFLINE"
+    r"|LINK_MODE|GIT_LFS|NO_GITHUB_FAST_PATH|PYTHON_DOWNLOADS|PYTHON_INSTALL_(DIR|MIRROR))$"
+)
+_PYTHON_BUILDS = "https://github.com/astral-sh/python-build-standalone/releases/download"
+
+UV = find_uv_bin()
+
+
+def write_lines(path: Path, lines: Sequence[str]) -> str:
+    """Write a requirements file, and give the URL for it: uv splits a plain path at spaces."""
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path.as_uri()
+
+
+class Uv:
+    def __init__(self, sources: IndexConfig, reporter: Reporter) -> None:
+        self.config = sources
+        self.reporter = reporter
+
+    def run(
+        self,
+        args: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        doing: str = "running uv",
+        options: Mapping[str, object] | None = None,
+        first_indexes: Sequence[Mapping[str, object]] = (),
+        cwd: Path | None = None,
+    ) -> str:
+        """uv's output. `options` are uv.toml keys; `doing` completes "Failed while ...". Paths must be absolute."""
+        sources = self.config
+        indexes = [*first_indexes, *({"url": url} for url in sources.extra_index_urls)]
+        settings = {
+            **sources.uv_options,
+            "index": [*indexes, {"url": sources.main_index, "default": True}],
+            "index-strategy": "unsafe-best-match" if sources.best_match else "first-index",
+            # Not the user's cache: it can hold wheels that were built against CUDA torch.
+            "cache-dir": str(cache_dir() / "uv"),
+            **(options or {}),
+        }
+        with scratch_folder() as scratch:
+            config = scratch / "uv.toml"
+            config.write_text(tomli_w.dumps(settings), encoding="utf-8")
+            command: list[str | Path] = [UV, "--config-file", config, "--no-progress", *args]
+            done = process.run(
+                command, env=_environment(sources) | dict(env or {}), cwd=cwd or scratch, on_line=self.reporter.detail
+            )
+        if done.returncode:
+            raise error_from(done.stdout, doing)
+        return done.stdout
+
+
+def _environment(sources: IndexConfig) -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not _STEERING.match(name) or _ABOUT_ACCESS.match(name)}
+    if home := home_override():
+        kept["UV_PYTHON_INSTALL_DIR"] = str(home / "pythons")
+    # The fast path asks GitHub's API, past any mirror that rocmenv or git has been given.
+    kept.setdefault("UV_NO_GITHUB_FAST_PATH", "1")
+    if (mirror := sources.mirrored(_PYTHON_BUILDS)) != _PYTHON_BUILDS:
+        kept.setdefault("UV_PYTHON_INSTALL_MIRROR", str(sources.uv_options.get("python-install-mirror", mirror)))
+    return kept | git_variables(sources.mirrors) | {"NO_COLOR": "1", "UV_NO_WRAP": "1"}
+
+
+@cache
+def default_index() -> str:
+    return cached("default-index", (UV, os.stat(UV).st_mtime_ns), str, _ask)
+
+
+def _ask() -> str:
+    options = ["--no-config", "--no-cache", "--offline", "--no-header", "--emit-index-url", "--python", sys.executable]
+    environ = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    words = process.run([UV, "pip", "compile", *options, "--color", "never", os.devnull], env=environ).stdout.split()
+    if words[:1] != ["--index-url"]:
+        raise RocmenvError("uv-failed", "uv did not name its default index.", "Name one with --index-url.")
+    return words[1]

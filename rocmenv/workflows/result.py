@@ -1,0 +1,96 @@
+"""What setup, add and a repair report."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Change, Check
+from rocmenv.config.config import IndexConfig
+from rocmenv.environment.locate import name_of
+from rocmenv.environment.receipt import Package, Receipt, Setting, Status
+from rocmenv.environment.variables import shown_variables
+from rocmenv.plan.models import Reason
+
+Action = Literal["planned", "installed", "unchanged", "rejected"]
+
+
+class ChosenStack(Struct, frozen=True):
+    torch: str
+    rocm: str
+    python: str
+    index: str
+    name: str
+
+
+class Difference(Struct, frozen=True):
+    name: str
+    before: str | None
+    after: str | None
+
+
+class Problem(Struct, frozen=True):
+    id: str
+    summary: str
+    hint: str
+
+
+class SetupResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    action: Action
+    environment: str  # as ENV is typed
+    path: str
+    gpus: tuple[str, ...]
+    stack: ChosenStack
+    reasons: tuple[Reason, ...]
+    packages: tuple[Package, ...]
+    changes: tuple[Change, ...]
+    difference: tuple[Difference, ...]  # from the environment as it was
+    env: dict[str, str]
+    settings: tuple[Setting, ...]
+    checks: tuple[Check, ...]
+    status: Status
+    warnings: tuple[str, ...]
+    next_steps: tuple[str, ...]
+    new_changes: tuple[Change, ...] = ()  # in a plan, those that the present environment does not have
+    error: Problem | None = None
+
+
+def result_of(
+    action: Action,
+    link: Path,
+    receipt: Receipt,
+    sources: IndexConfig,
+    *,
+    difference: tuple[Difference, ...] = (),
+    warnings: Iterable[str] = (),
+    error: RocmenvError | None = None,
+) -> SetupResult:
+    candidate, stack = receipt.candidate, receipt.candidate.stack
+    name = stack.name if stack.torch else ""
+    return SetupResult(
+        action=action,
+        environment=name_of(link),
+        path=str(link),
+        gpus=receipt.hardware.targets,
+        stack=ChosenStack(stack.torch, stack.rocm, candidate.python, sources.mirrored(stack.index), name),
+        reasons=candidate.reasons,
+        packages=receipt.packages,
+        changes=receipt.changes,
+        difference=difference,
+        env=shown_variables(link, receipt),
+        settings=receipt.settings,
+        checks=receipt.checks,
+        status=receipt.status,
+        warnings=(*candidate.warnings, *warnings, *(one.warning for one in receipt.settings if one.warning)),
+        next_steps=() if error else receipt.next_steps,
+        error=Problem(error.id, error.summary, error.hint) if error else None,
+    )
+
+
+def difference_between(before: dict[str, str], after: Iterable[Package]) -> tuple[Difference, ...]:
+    """A local project's version is not known until it is built, and then counts as unchanged."""
+    versions = {package.name: package.version or before.get(package.name, "") for package in after}
+    changed = (name for name in sorted({*before, *versions}) if before.get(name) != versions.get(name))
+    return tuple(Difference(name, before.get(name), versions.get(name)) for name in changed)

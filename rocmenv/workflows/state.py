@@ -1,0 +1,240 @@
+"""What setup is asked for, and whether an environment already is that."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from rocmenv.base.errors import UsageError
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.environment.receipt import Receipt, Request, Setting, drift, installed_versions, site_of
+from rocmenv.environment.variables import own_files
+from rocmenv.host.detect import mask_for
+from rocmenv.host.machine import MASKS, ROCR_MASK, Gpu, Machine
+from rocmenv.plan.models import BitsandbytesChoice, Hardware, StackRequest, merge_requirements
+from rocmenv.plan.stacks import typed_targets, unmet_options
+from rocmenv.session import Session
+from rocmenv.workflows.result import SetupResult
+
+GPU_ABSENT = "this machine lacks the GPU"
+
+
+def file_digests(paths: Iterable[Path]) -> dict[str, str]:
+    return {str(path): hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else "" for path in paths}
+
+
+def changed_inputs(receipt: Receipt) -> list[str]:
+    now = file_digests(map(Path, receipt.inputs))
+    return [path for path, digest in receipt.inputs.items() if now[path] != digest]
+
+
+def satisfies_request(receipt: Receipt, request: Request) -> bool:
+    """`setup app` is satisfied by what `setup app[extra]==1.0` made."""
+    made = receipt.request
+    if (made.kind, made.paths) != (request.kind, request.paths) or request.checkout not in ("", made.checkout):
+        return False
+    same_name = request.name.lower() in (made.name.lower(), receipt.app, receipt.candidate.release.name)
+    return (same_name or not request.name) and set(request.extras) <= set(made.extras) and _in_range(receipt, request)
+
+
+def _in_range(receipt: Receipt, request: Request) -> bool:
+    if request.specifier in ("", receipt.request.specifier):
+        return True
+    version = receipt.candidate.release.version
+    try:
+        return bool(version) and SpecifierSet(request.specifier).contains(version, prereleases=True)
+    except InvalidSpecifier:
+        return False
+
+
+def satisfies_options(receipt: Receipt, wishes: StackRequest) -> bool:
+    if "/" in wishes.python or wishes.bitsandbytes != receipt.wishes.bitsandbytes:
+        return False
+    if wishes == receipt.wishes:
+        return True
+    return not unmet_options(receipt.candidate, wishes)
+
+
+def find_damage(venv: Path, receipt: Receipt) -> tuple[str, ...]:
+    """Drift, and packages that the application has lost. What the user added is the user's to remove."""
+    now = installed_versions(site_of(venv, receipt.candidate.python))
+    spared = {*receipt.guarded, *receipt.kept, *_added_names(receipt)}
+    lost = [package.name for package in receipt.packages if package.name not in now and package.name not in spared]
+    needed = [*own_files(venv, receipt), *map(Path, filter(None, [receipt.checkout]))]
+    gone = (f"{path} is gone" for path in needed if not path.exists())
+    return (*drift(venv, receipt), *(f"{name} has been removed" for name in lost), *gone)
+
+
+def _added_names(receipt: Receipt) -> set[str]:
+    names = (re.split(r"[^\w.-]", line)[0] for line in receipt.added.requirements)
+    return {*map(canonicalize_name, names), *(project.name for project in receipt.added.projects)}
+
+
+def is_same(venv: Path, earlier: Receipt, planned: Receipt) -> bool:
+    """An upgrade that finds nothing newer. Whatever is not pinned to a version may have moved, so it is rebuilt."""
+    fields = ("request", "wishes", "recipe", "own_env", "banned")
+    everything = merge_requirements(planned.recipe, planned.added)
+    return (
+        all(getattr(earlier, name) == getattr(planned, name) for name in fields)
+        and set(earlier.added.requirements) == set(planned.added.requirements)
+        and set(earlier.added.constraints) == set(planned.added.constraints)
+        and (earlier.hardware.targets, earlier.candidate.python) == (planned.hardware.targets, planned.candidate.python)
+        and not (everything.projects or any("://" in line for line in everything.requirements))
+        and not (changed_inputs(earlier) or find_damage(venv, earlier))
+    )
+
+
+def settings_digest(catalog: Catalog) -> str:
+    """It spares a setup with nothing to do from reading the settings."""
+    found = file_digests(folder / "settings.toml" for folder in catalog.folders)
+    return " ".join(filter(None, found.values()))
+
+
+def has_old_settings(receipt: Receipt, session: Session) -> bool:
+    return receipt.settings_digest != settings_digest(session.catalog)
+
+
+def settings_to_try(venv: Path, receipt: Receipt) -> list[Setting]:
+    """Those that the checks can prove here: no value of the user's is in the way, and the result can be recorded."""
+    return [
+        setting
+        for setting in receipt.settings
+        if setting.proved_by
+        and setting.state != "failed"
+        and all(os.environ.get(name, value) == value for name, value in setting.env.items())
+        and os.access(venv, os.W_OK)
+    ]
+
+
+def has_checks_left(receipt: Receipt, session: Session, venv: Path) -> bool:
+    if receipt.status == "verified" and any(one.state == "untried" for one in settings_to_try(venv, receipt)):
+        return bool(present_gpus(receipt.hardware.targets, session.machine))
+    if receipt.checks and receipt.status != "unverified":
+        return receipt.status == "failed"
+    only_for_the_gpu = any(check.detail == GPU_ABSENT for check in receipt.checks)
+    return not only_for_the_gpu or bool(present_gpus(receipt.hardware.targets, session.machine))
+
+
+class Choice(Struct, frozen=True):
+    hardware: Hardware
+    explicit: bool
+
+
+def choose_hardware(typed: str | None, earlier: Receipt | None, session: Session) -> Choice:
+    if typed is not None:
+        return Choice(_typed(typed, session), explicit=True)
+    machine = session.machine
+    targets = tuple(dict.fromkeys(gpu.gfx for gpu in machine.selected))
+    # One environment may serve several kinds of node, and a scheduler may show a job only some of the GPUs.
+    built_for = set(earlier.hardware.targets) if earlier else set()
+    if (
+        earlier
+        and built_for
+        and (set(targets) <= built_for if earlier.explicit_gpu else set() < set(targets) < built_for)
+    ):
+        return Choice(earlier.hardware, earlier.explicit_gpu)
+    return Choice(_here(machine, targets, len(machine.selected)), explicit=False)
+
+
+def _typed(typed: str, session: Session) -> Hardware:
+    if typed.strip().lower() == "cpu":
+        return Hardware(targets=(), glibc=session.machine.glibc)
+    targets = typed_targets(typed, session.catalog)
+    if not targets:
+        raise UsageError("unknown-target", "--gpu names no target.", "Write it like --gpu gfx1100, or --gpu cpu.")
+    present = present_gpus(targets, session.machine)
+    if {gpu.gfx for gpu in present} == set(targets):
+        return _here(session.machine, targets, len(present))
+    return Hardware(targets=targets, gpu_count=len(targets))
+
+
+def _here(machine: Machine, targets: tuple[str, ...], count: int) -> Hardware:
+    return Hardware(
+        targets=targets,
+        gpu_count=count,
+        other_targets=tuple(dict.fromkeys(gpu.gfx for gpu in machine.gpus if gpu.gfx not in targets)),
+        glibc=machine.glibc,
+        kernel=machine.kernel,
+        wsl=machine.wsl,
+        system_rocm=machine.system_rocm,
+    )
+
+
+def present_gpus(targets: tuple[str, ...], machine: Machine) -> list[Gpu]:
+    """Those that the environment's torch will see. Without a mask, that includes an iGPU that --gpu named."""
+    masked = any(name in os.environ for name in MASKS)
+    return [gpu for gpu in machine.gpus if gpu.gfx in targets and (gpu.selected if masked else gpu.index is not None)]
+
+
+def wsl_variables(hardware: Hardware, override: str, machine: Machine) -> dict[str, str]:
+    if not hardware.wsl:
+        return {}
+    listed = [gpu for gpu in machine.gpus if gpu.index is not None]
+    ours = [gpu for gpu in listed if gpu.gfx in hardware.targets]
+    variables = {
+        "HSA_ENABLE_DXG_DETECTION": "1",
+        "HSA_OVERRIDE_GFX_VERSION": override,
+        ROCR_MASK: mask_for(ours) if len(ours) < len(listed) else "",
+    }
+    return {name: value for name, value in variables.items() if value}
+
+
+class Conduct(Struct, frozen=True, kw_only=True):
+    dry_run: bool = False
+    verify: bool = True
+    force: bool = False  # rebuild even if every version would stay the same
+    announce: Callable[[SetupResult], None] | None = None  # gets the plan, before anything is installed
+
+
+class SetupOptions(Struct, frozen=True, kw_only=True):
+    python: str = ""  # a version or a path
+    gpu: str | None = None
+    rocm: str = ""
+    torch: str = ""
+    bitsandbytes: BitsandbytesChoice | None = None
+    upgrade: bool = False
+    conduct: Conduct = Conduct()
+
+
+def wishes_of(options: SetupOptions, earlier: Receipt | None) -> StackRequest:
+    """What is not said stays as it was, but an upgrade frees the stack."""
+    made = earlier.wishes if earlier else StackRequest()
+    wishes = replace(made, bitsandbytes=options.bitsandbytes or made.bitsandbytes, python=options.python or made.python)
+    if options.upgrade or options.rocm or options.torch:
+        return replace(wishes, rocm=options.rocm, torch=options.torch)
+    return wishes
+
+
+def hardware_of(request: Request, options: SetupOptions, earlier: Receipt | None, session: Session) -> Choice:
+    is_cpu_lock = request.kind == "lock" and earlier and not earlier.hardware.targets
+    if earlier and is_cpu_lock and options.gpu is None and not session.machine.selected:
+        return Choice(earlier.hardware, explicit=True)
+    return choose_hardware(options.gpu, earlier, session)
+
+
+def is_as_asked(request: Request, venv: Path, receipt: Receipt, options: SetupOptions, session: Session) -> bool:
+    wishes = wishes_of(options, receipt)
+    if "/" in wishes.python and os.path.realpath(wishes.python) == os.path.realpath(venv / "bin" / "python"):
+        wishes = replace(wishes, python="")
+    return (
+        not options.upgrade
+        and satisfies_request(receipt, request)
+        and satisfies_options(receipt, wishes)
+        and set(hardware_of(request, options, receipt, session).hardware.targets) == set(receipt.hardware.targets)
+        and not changed_inputs(receipt)
+    )
+
+
+def require_usable_path(link: Path, *, on_gpu: bool) -> None:
+    text = str(link)
+    hint = "Choose another path with --venv, or for an application set ROCMENV_HOME."
+    if on_gpu and " " in text:
+        raise UsageError("space-in-path", f"ROCm cannot load its kernels from a path with a space: {link}", hint)
+    if os.pathsep in text or not text.isprintable():
+        raise UsageError("unusable-path", f"A venv's path cannot hold a colon or a control character: {text!r}", hint)
