@@ -17,8 +17,8 @@ from benchmark_workshop import ALL_GPU_STACK, GFX, PYTHON, RELEASE, ROCMENV, STA
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.contents.distributions import site_packages
 from tests.bench.machines import SimulatedMachine
 
 GIGABIT = 125e6  # bytes a second
@@ -229,7 +229,9 @@ def _own_cost(
 def _stack_files(venv: Path) -> dict[int, int]:
     """Bytes on disk by inode, which hard links share."""
     rules = Catalog().rules
-    installed = ((canonicalize_name(found.name), found) for found in distributions(path=[str(site_packages(venv))]))
+    installed = (
+        (canonicalize_name(found.name), found) for found in distributions(path=[str(Venv(venv).site_packages)])
+    )
     stack = (found for name, found in installed if rules.is_family(name) or name in rules.triton_names)
     stats = (os.stat(file.locate()) for found in stack for file in found.files or ())
     return {stat.st_ino: 512 * stat.st_blocks for stat in stats}

@@ -48,7 +48,7 @@ class IndexCheck:
 
     def __init__(self, client: IndexClient, catalog: Catalog, url: str, stacks: Sequence[Stack]) -> None:
         self._client, self._catalog, self._url, self._stacks = client, catalog, url, stacks
-        self._mirrored = client.sources.mirrored(url)
+        self._mirrored = client.config.mirrored(url)
 
     def run(self) -> list[Difference]:
         try:

@@ -1,16 +1,17 @@
 """Where rocmenv keeps things, and writes that a kill or a full disk cannot leave half done."""
 
 import ctypes
-import fcntl
 import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import platformdirs
+
+from rocmenv.base.locking import hold_shared
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
@@ -81,10 +82,8 @@ def scratch_folder() -> Iterator[Path]:
     """Private, since the files that uv is given can hold credentials."""
     parent = scratch_root()
     parent.mkdir(parents=True, exist_ok=True)
-    held = os.open(parent, os.O_RDONLY)
+    held = hold_shared(parent)  # against `prune`
     try:
-        with suppress(OSError):  # some cluster file systems have no locks
-            fcntl.flock(held, fcntl.LOCK_SH)  # against `prune`
         with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
     finally:

@@ -73,3 +73,11 @@ def _try_lock(descriptor: int) -> bool:
     except OSError:
         pass  # some cluster file systems have no locks
     return True
+
+
+def hold_shared(folder: Path) -> int:
+    """Mark a folder as in use until the returned descriptor is closed or the process ends."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # some cluster file systems have no locks
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor

@@ -11,8 +11,6 @@ from pathlib import Path
 from threading import Timer
 from typing import NamedTuple, ParamSpec, TypeVar
 
-import psutil
-
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -69,6 +67,8 @@ def run(
 
 def _kill_tree(pid: int) -> None:
     """Kill a child that shares our process group, and the compilers or git that it started."""
+    import psutil  # noqa: PLC0415
+
     with contextlib.suppress(psutil.Error):
         root = psutil.Process(pid)
         for member in (root, *root.children(recursive=True)):

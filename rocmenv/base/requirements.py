@@ -5,22 +5,12 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rocmenv.base.errors import UsageError
-
-_LINUX = {
-    "os_name": "posix",
-    "sys_platform": "linux",
-    "platform_system": "Linux",
-    "platform_machine": "x86_64",
-    "implementation_name": "cpython",
-    "platform_python_implementation": "CPython",
-}
 
 _PREFIX = re.compile(r"\d{1,4}(?:\.\d{1,4}){0,3}", re.ASCII)
 _SPAN = re.compile(rf"({_PREFIX.pattern}) *(?:-|\.\.) *({_PREFIX.pattern})", re.ASCII)
@@ -36,17 +26,6 @@ def parse_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
             continue
         requirement.name = canonicalize_name(requirement.name)
         yield requirement
-
-
-def marker_applies(requirement: Requirement, python: str, extras: Iterable[str] = ()) -> bool:
-    if requirement.marker is None:
-        return True
-    minor = python.removesuffix("t")
-    facts = {"python_version": minor, "python_full_version": f"{minor}.99", "implementation_version": f"{minor}.99"}
-    try:
-        return any(requirement.marker.evaluate(_LINUX | facts | {"extra": extra}) for extra in ("", *extras))
-    except (UndefinedComparison, UndefinedEnvironmentName):
-        return True  # uv passes over a comparison that means nothing, and installs the package
 
 
 @lru_cache(maxsize=4096)

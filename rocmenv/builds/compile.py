@@ -13,6 +13,7 @@ from packaging.version import Version
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import replace_file, scratch_folder
 from rocmenv.base.results import Reporter
+from rocmenv.base.venv import Venv
 from rocmenv.builds.sources import SourceTree, require_project
 from rocmenv.builds.toolchain import RocmInstallation, find_toolchain, try_compiling
 from rocmenv.builds.workspace import Steps, Workspace, build_environ, read_build_system
@@ -35,7 +36,7 @@ def compile_wheel(
     order: BuildSpec, source: SourceTree, venv: Path, session: Session
 ) -> Iterator[tuple[Path, WheelContents]]:
     """The wheel is deleted at the end of the block, unless it is moved."""
-    system_rocm = find_toolchain(order, venv / "bin" / "python", session)
+    system_rocm = find_toolchain(order, Venv(venv).python, session)
     with scratch_folder() as folder:
         session.reporter.step(f"Fetching {source.label}")
         root = source.place(folder / "source")

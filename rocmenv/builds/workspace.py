@@ -18,8 +18,9 @@ from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import cache_dir, replace_file
 from rocmenv.base.results import Reporter
 from rocmenv.base.text import convert, read_text, read_toml
+from rocmenv.base.venv import Venv
 from rocmenv.builds.toolchain import RocmInstallation, rocm_at, rocm_variables
-from rocmenv.contents.distributions import read_distributions, site_packages
+from rocmenv.contents.distributions import read_distributions
 from rocmenv.indexes.git import Mirrors, git_variables
 from rocmenv.indexes.wheel_cache import Downloads, StackFile
 from rocmenv.install.resolution import TargetPython, bans
@@ -39,17 +40,17 @@ _NOT_INHERITED = re.compile(r"PYTHON(PATH|HOME|SAFEPATH)$|PIP_|UV_|GIT_(DIR|WORK
 class Workspace:
     def __init__(self, folder: Path, venv: Path, session: Session) -> None:
         self.folder, self._session = folder, session
-        self._site = site_packages(venv)
+        self._site = Venv(venv).site_packages
         self.tools = folder / "tools"
-        self.python = self.tools / "bin" / "python"
+        self.python = Venv(self.tools).python
         self._asked: list[str] = []
         rules = session.catalog.rules
         self._kept_out = {*rules.family_names, *rules.triton_names, *rules.cuda_runtime_names, *rules.replaced_names}
-        session.uv.run(["venv", "--python", venv / "bin" / "python", self.tools], doing="making a build environment")
+        session.uv.run(["venv", "--python", Venv(venv).python, self.tools], doing="making a build environment")
 
     def show_environment(self) -> None:
         line = f"import site; site.addsitedir({os.fspath(self._site)!a})\n"
-        (site_packages(self.tools) / "zz-environment.pth").write_text(line, encoding="ascii")
+        (Venv(self.tools).site_packages / "zz-environment.pth").write_text(line, encoding="ascii")
 
     def install(self, requirements: Iterable[str]) -> None:
         """Adds tools. torch and its family are the environment's, and CUDA packages are left out unseen."""

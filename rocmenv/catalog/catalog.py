@@ -1,5 +1,6 @@
 """The whole catalog. Each part is read when first used, so a command pays only for what it needs."""
 
+import copy
 from functools import cached_property
 from pathlib import Path
 
@@ -53,3 +54,9 @@ class Catalog:
     @cached_property
     def builds(self) -> Builds:
         return load_builds(self.folders)
+
+    def with_parts(self, **parts: object) -> "Catalog":
+        """A copy in which these parts take the place of those on disk."""
+        changed = copy.copy(self)
+        vars(changed).update(parts)
+        return changed

@@ -110,9 +110,13 @@ class Rules:
     ) -> None:
         self.groups = groups
         self.entries = packages  # as written, one for each rule
-        self.extras = {canonicalize_name(name): rule for name, rule in extras.items()}
-        aliases = {canonicalize_name(alias): rule for rule in packages.values() for alias in rule.also}
-        self.packages = aliases | {canonicalize_name(name): rule for name, rule in packages.items()}
+        self.extras: dict[str, ExtraRule] = {canonicalize_name(name): rule for name, rule in extras.items()}
+        aliases: dict[str, PackageRule] = {
+            canonicalize_name(alias): rule for rule in packages.values() for alias in rule.also
+        }
+        self.packages: dict[str, PackageRule] = aliases | {
+            canonicalize_name(name): rule for name, rule in packages.items()
+        }
         self.triton_names = groups["triton"].exact
         self.family_names = groups["family"].exact
         self.harmless_cuda_binaries = frozenset(groups["harmless_cuda_binary"].exact)

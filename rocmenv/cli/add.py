@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rocmenv.base.errors import UsageError
 from rocmenv.cli.options import add_source_options, add_yes_option, session_from
-from rocmenv.cli.render import add_conduct_options, conduct_from, show_outcome
+from rocmenv.cli.render import add_change_options, options_from, show_outcome
 from rocmenv.environment.locate import locate
 from rocmenv.installables.request import is_file_name
 from rocmenv.projects.entries import ARCHIVES
@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-e", "--editable", action="append", default=[], metavar="DIR", help="a clone; repeatable")
     parser.add_argument("-r", "--requirement", action="append", default=[], metavar="FILE", help="repeatable")
     parser.add_argument("--env", metavar="ENV", help="a name or a path (default: active venv, .venv, venv)")
-    add_conduct_options(parser)
+    add_change_options(parser)
     add_source_options(parser)
     add_yes_option(parser)
 
@@ -35,5 +35,5 @@ def execute(args: argparse.Namespace) -> int:
             raise UsageError("usage", f"{package} is a file, and not a package.", hint)
     files = [Path(os.path.expanduser(file)).absolute() for file in args.requirement]
     lines = [*args.packages, *(f"-e {folder}" for folder in args.editable)]
-    outcome = add(locate(args.env), lines, files, conduct_from(args, is_setup=False), session_from(args))
+    outcome = add(locate(args.env), lines, files, options_from(args, is_setup=False), session_from(args))
     return show_outcome(outcome, as_json=args.json, is_setup=False)

@@ -20,8 +20,9 @@ from rocmenv.doctor.examine import environment_to_examine, gather, with_config
 from rocmenv.doctor.packages import flaw_shown, library
 from rocmenv.doctor.report import read_report, write_report
 from rocmenv.session import Session
-from rocmenv.workflows.repair import Repair, fix
+from rocmenv.workflows.repair import Repair, repair_venv, setup_receipt
 from rocmenv.workflows.result import SetupResult
+from rocmenv.workflows.state import SetupOptions
 
 _GUARD = {
     True: "A guard will stop later pip and uv installs from replacing ROCm's packages. --no-guard leaves it out.",
@@ -130,13 +131,14 @@ def repair(args: argparse.Namespace, venv: Path, facts: Facts, findings: Sequenc
         tell("\n".join(finding_lines(structs.replace(found, fix=""), f"{found.severity}:")))
     session = session_from(args)
 
-    def ask(planned: SetupResult, settled: Repair) -> None:
+    def ask(planned: SetupResult) -> None:
         undo = f"`rocmenv rollback {shlex.quote(planned.environment)}` undoes the repair."
         warnings = (f"warning: {warning}" for warning in planned.warnings)
-        tell("\n".join([*plan_lines(planned), *warnings, _GUARD[settled.guard], undo]))
+        tell("\n".join([*plan_lines(planned), *warnings, _GUARD[not args.no_guard or bool(setup_receipt(venv))], undo]))
         confirm(f"Repair {venv}?", yes=args.yes)
 
-    outcome = fix(venv, _wanted(args, facts, findings, session), ask, session, verify=not args.quick)
+    options = SetupOptions(gpu=args.gpu, verify=not args.quick, approve=ask)
+    outcome = repair_venv(venv, _wanted(args, facts, findings, session), options, session)
     if outcome.error:
         for check in outcome.checks:
             if check.status == "failed":
@@ -154,7 +156,6 @@ def _wanted(args: argparse.Namespace, facts: Facts, findings: Sequence[Finding],
     flaw = flaw_shown(env, facts.checks) if env and is_blamed else None
     return Repair(
         guard=not args.no_guard,
-        gpu=args.gpu,
         other_release=any(fault and fault.blames_release for fault in faults),
         other_bitsandbytes=bool(flaw) or any(found.summary in of_library for found in findings),
         flaw=flaw,

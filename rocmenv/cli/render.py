@@ -11,7 +11,7 @@ from rocmenv.cli.console import add_json_option, show, table, tell
 from rocmenv.environment.generations import link_of
 from rocmenv.environment.receipt import Setting
 from rocmenv.workflows.result import Difference, SetupResult
-from rocmenv.workflows.state import Conduct
+from rocmenv.workflows.state import SetupOptions
 
 _TRIED = {
     "on": "is set, since the checks have passed with it",
@@ -22,17 +22,17 @@ _TRIED = {
 _CONDITIONS = {"on": "", "untried": ", once the checks pass with it", "failed": " is not set: a check failed with it"}
 
 
-def add_conduct_options(parser: argparse.ArgumentParser) -> None:
+def add_change_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="resolve and show everything; install nothing")
     parser.add_argument("--no-verify", action="store_true", help="skip the checks")
     add_json_option(parser)
 
 
-def conduct_from(args: argparse.Namespace, *, is_setup: bool = True) -> Conduct:
-    return Conduct(
+def options_from(args: argparse.Namespace, *, is_setup: bool = True) -> SetupOptions:
+    return SetupOptions(
         dry_run=args.dry_run,
         verify=not args.no_verify,
-        announce=lambda planned: tell("\n".join([*_plan(planned, is_setup), ""])),
+        approve=lambda planned: tell("\n".join([*_plan(planned, is_setup), ""])),
     )
 
 

@@ -3,13 +3,14 @@
 import argparse
 from typing import get_args
 
+from msgspec.structs import replace
+
 from rocmenv.cli.options import add_source_options, add_yes_option, session_from
-from rocmenv.cli.render import add_conduct_options, conduct_from, show_outcome
+from rocmenv.cli.render import add_change_options, options_from, show_outcome
 from rocmenv.environment.locate import typed_path
 from rocmenv.installables.request import default_link, parse_request
 from rocmenv.plan.models import BitsandbytesChoice
 from rocmenv.workflows.setup import setup
-from rocmenv.workflows.state import SetupOptions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--torch", default="", metavar="X", help="a torch version, or `nightly`")
     add("--bitsandbytes", choices=get_args(BitsandbytesChoice), help="where it comes from (default: auto)")
     add("--upgrade", action="store_true", help="move to the newest versions, keeping what you added")
-    add_conduct_options(parser)
+    add_change_options(parser)
     add_source_options(parser)
     add_yes_option(parser)
 
@@ -32,14 +33,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     session = session_from(args)
     request = parse_request(args.what, args.requirement, args.checkout, session)
-    options = SetupOptions(
+    options = replace(
+        options_from(args),
         python=args.python,
         gpu=args.gpu,
         rocm=args.rocm,
         torch=args.torch,
         bitsandbytes=args.bitsandbytes,
         upgrade=args.upgrade,
-        conduct=conduct_from(args),
     )
     link = typed_path(args.venv) if args.venv else default_link(request, session)
     return show_outcome(setup(request, link, options, session), as_json=args.json)

@@ -15,7 +15,6 @@ from rocmenv.base.credentials import hide_tokens_of
 from rocmenv.base.errors import UsageError
 from rocmenv.base.files import config_dir
 from rocmenv.base.text import convert, read_text, read_toml
-from rocmenv.uv.runner import default_index
 
 _UV_KEYS = ("allow-insecure-host", "keyring-provider", "python-downloads", "python-install-mirror")
 _SYSTEM_CERTIFICATES = "/etc/ssl/certs"
@@ -27,10 +26,6 @@ class IndexConfig(Struct, frozen=True, kw_only=True):
     best_match: bool = False  # compare versions across indexes, as pip does with the ones that its settings name
     mirrors: tuple[tuple[str, str], ...] = ()
     uv_options: dict[str, object] = {}  # the user's uv.toml keys that are about access, not about what is installed
-
-    @property
-    def main_index(self) -> str:
-        return self.index_url or default_index()
 
     def mirrored(self, url: str) -> str:
         """A URL from the catalog, with the longest prefix that ends at a slash rewritten."""

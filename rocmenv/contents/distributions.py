@@ -77,21 +77,6 @@ class Distribution(Struct, frozen=True):
         return tuple(sorted(path for path in found if _SHARED_LIBRARY.search(path.name)))
 
 
-def site_packages(venv: Path) -> Path:
-    """An upgraded Python leaves a second folder behind, so the interpreter's own wins, and then the newest."""
-    # conda links python3.1 to python3.10.
-    folders = [path for path in venv.glob("lib/python3*/site-packages") if not path.parent.is_symlink()]
-    if not folders:
-        raise UsageError(
-            "not-an-environment",
-            f"{venv} is not a Python environment: it has no lib/python3*/site-packages.",
-            "Give the folder of a venv or a conda environment.",
-        )
-    configured = re.search(r"(?m)^version(?:_info)? *= *(.*)", _read(venv / "pyvenv.cfg"))
-    own = _minor(configured[1] if configured else os.path.basename(os.path.realpath(venv / "bin" / "python")))
-    return max(folders, key=lambda path: (_minor(path.parent.name) == own, _minor(path.parent.name)))
-
-
 def read_distributions(site_packages: Path) -> tuple[Distribution, ...]:
     """Sorted by name. A package that a broken install left there twice is listed twice."""
     try:
@@ -128,11 +113,6 @@ def _record_paths(lines: Iterable[str]) -> list[str]:
         return [row[0] for row in csv.reader(line for line in lines if "\0" not in line) if row]
     except csv.Error:
         return []
-
-
-def _minor(text: str) -> int:
-    match = re.search(r"3\.(\d{1,3})", text)
-    return int(match[1]) if match else -1
 
 
 def _read(path: Path, limit: int = _MAX_BYTES) -> str:

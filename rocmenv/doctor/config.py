@@ -36,7 +36,7 @@ def check_config(
     checks: Iterable[Check] = (),
 ) -> tuple[Finding, ...]:
     """For any venv. `installed` maps names to versions, and no targets means the CPU."""
-    versions = {canonicalize_name(name): version for name, version in installed.items()}
+    versions: dict[str, str] = {canonicalize_name(name): version for name, version in installed.items()}
     app = app or _installed_app(catalog, versions)
     torch, _, local = versions.get("torch", "").partition("+")
     situation = replace(

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from rocmenv.base.errors import UsageError
 from rocmenv.base.results import Check, Reporter
 from rocmenv.base.text import read_text
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile
 from rocmenv.catalog.profiles import find_profile
-from rocmenv.contents.distributions import read_distributions, site_packages
+from rocmenv.contents.distributions import read_distributions
 from rocmenv.contents.loader import Loader, read_amdsmi, read_libraries
 from rocmenv.contents.models import Contents, Interpreter, ReceiptFacts
 from rocmenv.contents.packages import PackageReader, bitsandbytes_libraries, triton_damage
@@ -116,9 +117,9 @@ class ContentsReader:
     def __init__(self, venv: Path, environ: Mapping[str, str], catalog: Catalog, crashes: Crashes) -> None:
         self._link, self._venv = venv, venv.resolve()
         self._environ, self._catalog, self._crashes = environ, catalog, crashes
-        self._python = Path(os.path.realpath(self._venv / "bin" / "python"))
+        self._python = Path(os.path.realpath(Venv(self._venv).python))
         self._base = self._python.parent.parent
-        self._site = site_packages(self._venv)
+        self._site = Venv(self._venv).site_packages
         self._distributions = read_distributions(self._site)
         self._torch_site = self._site
         if not (self._site / "torch").is_dir():

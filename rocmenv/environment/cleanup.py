@@ -3,12 +3,12 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-
-import psutil
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.locking import in_use
+from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import read_distributions
 from rocmenv.environment.generations import ORIGINAL, Generations
 from rocmenv.environment.guard import GUARD_FOLDER
@@ -22,6 +22,8 @@ _NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "panfs",
 
 def on_network(path: Path) -> bool:
     """Then a lock says nothing about the other machines."""
+    import psutil  # noqa: PLC0415
+
     real = path.resolve()
     mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
     kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
@@ -31,7 +33,7 @@ def on_network(path: Path) -> bool:
 def previous_of(generations: Generations) -> Path | None:
     receipt = read_receipt(generations.current) if generations.current else None
     previous = generations.store / receipt.previous if receipt and receipt.previous else None
-    return previous if previous and (previous / "pyvenv.cfg").exists() else None
+    return previous if previous and Venv(previous).is_venv else None
 
 
 def outdated(generations: Generations) -> list[Path]:
@@ -119,3 +121,17 @@ def _delete_within(folder: str, owned: set[str], spared: set[str]) -> bool:
     except OSError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def new_generation(generations: Generations) -> Iterator[Path]:
+    """A folder to build in, which is discarded unless the link has been switched to it by the end."""
+    venv = generations.begin()
+    try:
+        clean_up(generations, sparing=venv)
+        yield venv
+    finally:
+        if generations.current != venv:
+            generations.discard(venv)
+        if not generations.current:
+            shutil.rmtree(generations.brought, ignore_errors=True)

@@ -12,6 +12,7 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import exchange, replace_file
 from rocmenv.base.locking import locked
 from rocmenv.base.results import Reporter
+from rocmenv.base.venv import Venv
 
 STORE_NAME = ".rocmenv"
 ORIGINAL = "original"  # a venv that someone else made, kept by `doctor --fix`; it works only at the link's path
@@ -38,7 +39,7 @@ class Generations:
     @property
     def foreign(self) -> Path | None:
         """A venv that someone else made, at the link's path."""
-        return self.link if not self.link.is_symlink() and (self.link / "pyvenv.cfg").exists() else None
+        return self.link if not self.link.is_symlink() and Venv(self.link).is_venv else None
 
     @property
     def is_managed(self) -> bool:
@@ -107,7 +108,7 @@ class Generations:
             summary = f"{link} would have to become a link, which a mount point or the current folder cannot."
             raise RocmenvError("not-our-folder", summary, f"Name a folder inside it: --venv {link / 'venv'}")
         hint = "Choose another path with --venv."
-        if (link / "pyvenv.cfg").exists():
+        if Venv(link).is_venv:
             hint += " To turn that venv into a ROCm one, run `rocmenv doctor --fix` on it."
         raise RocmenvError("not-our-folder", f"{link} exists, and rocmenv did not make it.", hint)
 

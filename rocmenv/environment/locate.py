@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import data_dir
+from rocmenv.base.venv import Venv
 from rocmenv.environment.generations import Generations, link_of
 from rocmenv.environment.receipt import Receipt, read_receipt
 
@@ -63,7 +64,7 @@ def locate(typed: str | None, *, even_deleted: bool = False) -> Path:
     if is_name and exists(named_path(typed)):
         return typed_path(str(named_path(typed)))
     path = typed_path(typed)
-    if not (path / "pyvenv.cfg").exists() and ((path / ".venv").is_dir() or exists(path / ".venv")):
+    if not Venv(path).is_venv and ((path / ".venv").is_dir() or exists(path / ".venv")):
         return _followed(path.resolve() / ".venv")
     if not (path.is_dir() or exists(path)):
         raise UsageError("unknown-environment", f"There is no environment {typed}.", "`rocmenv list` shows them.")
@@ -109,6 +110,6 @@ def own_receipt(generations: Generations) -> Receipt:
 
 def not_ours(generations: Generations) -> RocmenvError:
     link, hint = generations.link, "`rocmenv list` shows the environments that it made."
-    if (link / "pyvenv.cfg").exists():
+    if Venv(link).is_venv:
         hint = f"`rocmenv doctor {shlex.quote(str(link))} --fix` can take over a venv that someone else made."
     return RocmenvError("not-our-folder", f"rocmenv did not make {link}, and leaves it alone.", hint)

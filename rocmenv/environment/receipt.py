@@ -14,7 +14,7 @@ from rocmenv.base.credentials import scrubbed
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.results import Change, Check
-from rocmenv.contents.distributions import site_packages
+from rocmenv.base.venv import Venv
 from rocmenv.environment.generations import link_of
 from rocmenv.plan.models import Candidate, Hardware, RequirementSet, StackRequest
 
@@ -152,10 +152,6 @@ def relocate_paths(value: object, built_at: Path, venv: Path) -> object:
     return walk(value)
 
 
-def site_of(venv: Path, python: str) -> Path:
-    return venv / "lib" / f"python{python}" / "site-packages"
-
-
 def installed_versions(site_packages: Path) -> dict[str, str]:
     entries = os.listdir(site_packages) if site_packages.is_dir() else []
     found = (re.fullmatch(r"([^\W_].*?)-(\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info", entry) for entry in sorted(entries))
@@ -164,12 +160,12 @@ def installed_versions(site_packages: Path) -> dict[str, str]:
 
 def versions_in(venv: Path | None) -> dict[str, str]:
     """Of any venv, whatever its Python."""
-    return installed_versions(site_packages(venv)) if venv and any(venv.glob("lib/python3*/site-packages")) else {}
+    return installed_versions(Venv(venv).site_packages) if venv and any(venv.glob("lib/python3*/site-packages")) else {}
 
 
 def drift(venv: Path, receipt: Receipt) -> tuple[str, ...]:
     """Changes that can break ROCm. Other packages are the user's to add, change and remove."""
-    now = installed_versions(site_of(venv, receipt.candidate.python))
+    now = installed_versions(Venv(venv).site_for(receipt.candidate.python))
     then = {package.name: package.version for package in receipt.packages}
     replaced = (
         f"{name} is now {now[name]}, not {then[name]}" if name in now else f"{name} {then[name]} has been removed"
@@ -180,6 +176,6 @@ def drift(venv: Path, receipt: Receipt) -> tuple[str, ...]:
     strays = (name for name in stack.companions if now.get(name, "").partition("+")[2] != stack.local)
     unwelcome = (name for name in dict.fromkeys((*receipt.banned, *strays)) if name in now and name not in then)
     intruders = (f"{name} {now[name]} has been installed" for name in unwelcome)
-    dead = () if (venv / "bin" / "python").exists() else ("its Python is gone",)
+    dead = () if Venv(venv).python.exists() else ("its Python is gone",)
     moved = () if str(venv.resolve()) == receipt.path else (f"it was built at {receipt.path}, and cannot be moved",)
     return (*dead, *moved, *replaced, *intruders)

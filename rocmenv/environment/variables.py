@@ -6,11 +6,12 @@ import re
 from pathlib import Path
 
 from rocmenv.base.files import replace_file
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.gpus import load_targets, targets_by_pci_id
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.environment import startup
 from rocmenv.environment.guard import guard_files, guard_variables
-from rocmenv.environment.receipt import Receipt, read_receipt, site_of
+from rocmenv.environment.receipt import Receipt, read_receipt
 from rocmenv.host import kfd_nodes
 
 HOOK_FILES = ("00-rocmenv.pth", "_rocmenv_startup.py")
@@ -27,7 +28,7 @@ def pci_ids() -> dict[int, str]:
 def settings_of(venv: Path, receipt: Receipt) -> startup.Settings:
     return startup.Settings(
         venv=str(venv.resolve()),
-        site=str(site_of(venv.resolve(), receipt.candidate.python)),
+        site=str(Venv(venv.resolve()).site_for(receipt.candidate.python)),
         targets=receipt.hardware.targets,
         pci_ids={id: target for id, target in pci_ids().items() if target in receipt.hardware.targets},
         override=receipt.candidate.override,
@@ -50,7 +51,7 @@ def write_hook(venv: Path, site_packages: Path, receipt: Receipt) -> None:
 
 def own_files(venv: Path, receipt: Receipt) -> list[Path]:
     """Without these, the variables are not set or pip stops."""
-    hook = [site_of(venv, receipt.candidate.python) / name for name in HOOK_FILES]
+    hook = [Venv(venv).site_for(receipt.candidate.python) / name for name in HOOK_FILES]
     return hook + list(guard_files(venv) if receipt.guard else ())
 
 

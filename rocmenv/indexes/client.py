@@ -33,7 +33,7 @@ class _Page(Struct, frozen=True):
 class IndexClient:
     def __init__(self, sources: IndexConfig) -> None:
         self.config = sources
-        self._ordinary_urls = (*sources.extra_index_urls, sources.main_index)
+        self._ordinary_urls = (*sources.extra_index_urls, sources.index_url)
         self.transport = Transport((*self._ordinary_urls, *(replacement for _, replacement in sources.mirrors)))
         self._pages: dict[tuple[str, tuple[int, ...]], tuple[IndexFile, ...]] = {}
 
@@ -51,7 +51,7 @@ class IndexClient:
             files += self._listing(index_url, name, absent=(403, 404, 410))
             if files and not self.config.best_match:
                 return files
-        return files + self._listing(self.config.main_index, name, absent=(404, 410))
+        return files + self._listing(self.config.index_url, name, absent=(404, 410))
 
     def metadata(self, file: IndexFile) -> RawMetadata:
         """Raises MetadataUnavailableError rather than download a large file whole."""

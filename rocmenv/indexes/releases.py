@@ -31,7 +31,7 @@ def releases(client: IndexClient, name: str, specifier: str = "") -> Iterator[Re
     wanted = parse_specifier(specifier)
     files = client.ordinary_files(name)
     if not files:
-        summary = f"There is no package named {name} on {without_credentials(client.config.main_index)}."
+        summary = f"There is no package named {name} on {without_credentials(client.config.index_url)}."
         raise UsageError("unknown-application", summary, "Check the spelling. `rocmenv profiles` lists known ones.")
     chosen = choose_releases(files, wanted)
     if not chosen:

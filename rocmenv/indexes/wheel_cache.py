@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rocmenv.base.files import cache_dir
+from rocmenv.base.locking import hold_shared
 from rocmenv.base.process import in_background
 from rocmenv.base.results import Reporter
-from rocmenv.environment.startup import hold
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
 
@@ -56,7 +56,7 @@ class Downloads:
     def __init__(self, client: IndexClient, reporter: Reporter) -> None:
         self._client, self._reporter = client, reporter
         store_folder().mkdir(parents=True, exist_ok=True)
-        hold(str(store_folder()))  # against `prune`
+        hold_shared(store_folder())  # against `prune`
         self._slots = threading.Semaphore(6)
         self._cancel = threading.Event()
         self._started: dict[str, Future[str]] = {}

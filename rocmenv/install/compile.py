@@ -13,7 +13,8 @@ from packaging.metadata import RawMetadata
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import scratch_folder
-from rocmenv.base.requirements import marker_applies, parse_requirements
+from rocmenv.base.platform import PLATFORM
+from rocmenv.base.requirements import parse_requirements
 from rocmenv.config.config import IndexConfig
 from rocmenv.contents.wheels import stub_wheel
 from rocmenv.indexes.client import IndexClient
@@ -129,7 +130,9 @@ def _asks(metadata: RawMetadata, name: str, python: str) -> bool:
     # uv does respect extras, so any of them may be taken as given.
     stem = name.split("-")[0]
     needs = parse_requirements(line for line in metadata.get("requires_dist", ()) if line.lower().startswith(stem))
-    return any(need.name == name and marker_applies(need, python, metadata.get("provides_extra", ())) for need in needs)
+    return any(
+        need.name == name and PLATFORM.applies(need, python, metadata.get("provides_extra", ())) for need in needs
+    )
 
 
 def _metadata(entry: Locked, client: IndexClient) -> RawMetadata | None:

@@ -13,10 +13,13 @@ from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import NetworkError, RocmenvError
 from rocmenv.base.files import cache_dir, scratch_folder
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.rules import requirement_for_import
-from rocmenv.indexes.wheel_cache import Downloads, StackFile, store_folder
+from rocmenv.indexes.wheel_cache import StackFile, store_folder
 from rocmenv.install.compile import lock_text
 from rocmenv.install.resolution import Locked, Resolution, TargetPython, files_of, run_isolated
+from rocmenv.plan.models import Candidate
+from rocmenv.session import Session
 from rocmenv.uv.failures import BuildError, own_lines
 from rocmenv.uv.runner import write_lines
 
@@ -27,14 +30,12 @@ _ORDINARY_GROWTH = 3  # unpacked, against downloaded
 
 
 class Installer:
-    def __init__(self, target: TargetPython, downloads: Downloads, *, may_prefetch: bool = True) -> None:
-        self.target = target
-        self.downloads = downloads
-        self._may_prefetch = may_prefetch
+    def __init__(self, session: Session, candidate: Candidate, python: Path | None) -> None:
+        self.target = TargetPython(session.uv, candidate, python)
+        self.downloads = session.downloads
 
     def prefetch(self, files: Iterable[StackFile]) -> None:
-        if self._may_prefetch:
-            self.downloads.start(files, then=self._unpack)
+        self.downloads.start(files, then=self._unpack)
 
     def _unpack(self, file: StackFile) -> None:
         """Into uv's cache, while uv holds the venv for the ordinary packages. The real install reports any failure."""
@@ -76,7 +77,7 @@ class Installer:
                     raise error from None
 
     def install_wheels(self, wheels: Iterable[Path], venv: Path) -> None:
-        self._install_wheels(list(wheels), "--python", venv / "bin" / "python")
+        self._install_wheels(list(wheels), "--python", Venv(venv).python)
 
     def _install_wheels(self, wheels: list[Path], *where: str | Path) -> None:
         if wheels:
@@ -116,7 +117,7 @@ def _undeclared(error: RocmenvError) -> tuple[str, str] | None:
 
 
 def _install(venv: Path) -> list[str | Path]:
-    return ["pip", "install", "--python", venv / "bin" / "python"]
+    return ["pip", "install", "--python", Venv(venv).python]
 
 
 def require_space(plan: Resolution, venv: Path) -> None:

@@ -24,6 +24,7 @@ SHIM_LOCAL = "rocmenv"
 class Resolution(Struct, frozen=True, kw_only=True):
     candidate: Candidate
     recipe: RequirementSet
+    python: Path | None = None  # the interpreter, unless uv has yet to fetch it
     stack: tuple[StackFile, ...] = ()
     spare: tuple[StackFile, ...] = ()  # companions that a later pip install may take
     shim: Package | None = None  # Triton's plain name, where the stack's goes by another

@@ -1,6 +1,6 @@
 """Resolves one candidate, and applies the package rules to whatever turns out to be asked for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -8,13 +8,14 @@ from packaging.requirements import Requirement
 
 from rocmenv.base.cache import cached
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.requirements import marker_applies, parse_requirements
+from rocmenv.base.platform import PLATFORM
+from rocmenv.base.requirements import parse_requirements
 from rocmenv.base.results import Change
 from rocmenv.catalog.rules import Rules
 from rocmenv.environment.receipt import Package
-from rocmenv.indexes.wheel_cache import StackFile, store_folder
+from rocmenv.indexes.wheel_cache import StackFile
 from rocmenv.install.compile import DIRECT, Inputs, confirmed, requesters, resolve, with_hashes
-from rocmenv.install.installer import Installer, require_space
+from rocmenv.install.installer import Installer
 from rocmenv.install.resolution import SHIM_LOCAL, Locked, Resolution, TargetPython, files_of
 from rocmenv.install.stack import StackIndex
 from rocmenv.plan.bitsandbytes import BITSANDBYTES
@@ -26,18 +27,25 @@ from rocmenv.uv.failures import UnsolvableError, pinned_to_cuda
 
 
 def resolve_candidate(
-    recipe: RequirementSet, preferences: Mapping[str, str], installer: Installer, session: Session, *, prefetch: bool
+    recipe: RequirementSet,
+    preferences: Mapping[str, str],
+    installer: Installer,
+    on_stack: Callable[[Resolution], None],
+    session: Session,
+    *,
+    refresh: bool,
 ) -> Resolution:
+    """Resolve again and again, until no package asks for anything new that the rules cover.
+
+    `on_stack` is told of the stack before each round, and may refuse it or start its download.
+    """
     target, rules = installer.target, session.catalog.rules
-    index = StackIndex(session.index, rules, target, refresh=session.refresh)
+    index = StackIndex(session.index, rules, target, refresh=refresh)
     demands = ResolverState(recipe, target, index, session)
-    plan = Resolution(candidate=target.candidate, recipe=recipe)
+    plan = Resolution(candidate=target.candidate, recipe=recipe, python=target.python)
     while True:
         plan = _with_stack(plan, demands, index, session)
-        session.before_download(plan, target.python)
-        if prefetch and not plan.builds:
-            require_space(plan, store_folder())
-            installer.prefetch(plan.stack)
+        on_stack(plan)
         inputs = _inputs(plan, demands, preferences, session)
         try:
             entries, plan = installer.with_builds(plan, partial(resolve, target, inputs=inputs))
@@ -92,7 +100,7 @@ class ResolverState:
         for line, changes in (translate_extras(self._session.catalog, line) for line in lines):
             self.changes += changes
             need = next(parse_requirements([line]), None)
-            if need is None or marker_applies(need, self._candidate.python):
+            if need is None or PLATFORM.applies(need, self._candidate.python):
                 direct += filter(None, [need])
                 self.requirements.append(self._for_stack(need) if need and self._index.owns(need.name) else line)
         return direct
@@ -107,7 +115,7 @@ class ResolverState:
     def _of_release(self, extras: Iterable[str]) -> list[Requirement]:
         release = self._candidate.release
         needs = parse_requirements(release.requires_dist) if release.version else ()
-        return [need for need in needs if marker_applies(need, self._candidate.python, extras)]
+        return [need for need in needs if PLATFORM.applies(need, self._candidate.python, extras)]
 
     def _decide(self, recipe: RequirementSet, direct: list[Requirement]) -> dict[str, Decision]:
         extras, rules = self._candidate.release.extras, self._rules

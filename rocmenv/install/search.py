@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from packaging.requirements import Requirement
 from rocmenv.base.errors import CandidateError, NetworkError, NotOnIndexError, PythonUnavailableError, RocmenvError
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.indexes.releases import torch_builds
-from rocmenv.indexes.wheel_cache import Downloads
-from rocmenv.install.installer import Installer
-from rocmenv.install.resolution import Resolution, TargetPython
+from rocmenv.indexes.wheel_cache import store_folder
+from rocmenv.install.installer import Installer, require_space
+from rocmenv.install.resolution import Resolution
 from rocmenv.install.resolver import resolve_candidate
 from rocmenv.plan.models import Candidate, Release, RequirementSet
 from rocmenv.session import Session
@@ -28,16 +29,18 @@ MAX_SKIPPED = 200
 _MAX_INDEXES, _MAX_BUILDS = 6, 6
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Search:
     session: Session
     interpreters: dict[str, Path]
-    preferences: Mapping[str, str]
-    dry_run: bool
-    failures: list[tuple[Candidate, CandidateError]] = field(default_factory=list)
+    preferences: Mapping[str, str]  # versions to keep where the requirements allow
+    may_download: bool  # a Python, and the stack while the rest resolves
+    refresh: bool = False  # ask the stack's index again, whatever is cached
+    require: Callable[[Resolution], None] = lambda resolution: None  # may refuse a stack before its download
 
     def __post_init__(self) -> None:
-        self.downloads = Downloads(self.session.index, self.session.reporter)
+        self.interpreters = dict(self.interpreters)  # those that uv fetches join this copy
+        self.failures: list[tuple[Candidate, CandidateError]] = []
         self._has_ranked_again, self._nearest = False, ""
 
     def resolve_first(
@@ -45,8 +48,8 @@ class Search:
         candidates: Iterable[Candidate],
         recipe_of: Callable[[Candidate], RequirementSet],
         with_torch: Callable[[str], Iterable[Candidate]] | None = None,
-    ) -> tuple[Resolution, Installer]:
-        """`with_torch` ranks again for a range of torch, where the stack is still open to choice."""
+    ) -> Resolution:
+        """Resolve the best candidate that can be. `with_torch` ranks again for the torch that a package pins."""
         remaining = iter(candidates)
         while candidate := self._next_worth_trying(remaining):
             try:
@@ -56,8 +59,8 @@ class Search:
                 if with_torch and not self._has_ranked_again:
                     remaining = chain(self._meeting_pins(candidate, error, with_torch), remaining)
                 continue
-            plan, _ = self._with_most_wheels(found, remaining, recipe_of)
-            return replace(plan, candidate=self._owning_up(plan.candidate)), self.installer_for(plan.candidate)
+            found = self._with_most_wheels(found, remaining, recipe_of)
+            return replace(found, candidate=self._owning_up(found.candidate))
         raise self._verdict()
 
     @property
@@ -88,26 +91,25 @@ class Search:
                 why = refusal.summary.replace(f"--torch {wanted}", f"torch{wanted}")  # nobody typed that option
                 self._nearest = self._nearest or f"{why} {refusal.hint}"
 
-    def installer_for(self, candidate: Candidate, *, may_prefetch: bool = True) -> Installer:
-        if candidate.python not in self.interpreters and not self.dry_run:
-            try:
-                self.interpreters[candidate.python] = fetch_python(candidate.python, self.session.uv)
-            except RocmenvError as error:
-                raise PythonUnavailableError(error.id, error.summary, error.hint) from error
-        target = TargetPython(self.session.uv, candidate, self.interpreters.get(candidate.python))
-        return Installer(target, self.downloads, may_prefetch=may_prefetch)
+    def _resolve(self, candidate: Candidate, recipe: RequirementSet) -> Resolution:
+        session = self.session
+        session.reporter.step(f"Resolving {described(candidate)}")
+        if candidate.python not in self.interpreters and self.may_download:
+            self.interpreters[candidate.python] = fetch_python(candidate.python, session.uv)
+        installer = Installer(session, candidate, self.interpreters.get(candidate.python))
+        on_stack = partial(self._start_download, installer)
+        return resolve_candidate(recipe, self.preferences, installer, on_stack, session, refresh=self.refresh)
 
-    def _resolve(self, candidate: Candidate, recipe: RequirementSet) -> tuple[Resolution, Installer]:
-        self.session.reporter.step(f"Resolving {described(candidate)}")
-        # Once a resolution has failed, the next may well fail too, and is not worth gigabytes on trust.
-        is_first = all(isinstance(error, NotOnIndexError | PythonUnavailableError) for _, error in self.failures)
-        installer = self.installer_for(candidate, may_prefetch=is_first)
-        return resolve_candidate(
-            recipe, self.preferences, installer, self.session, prefetch=not self.dry_run
-        ), installer
+    def _start_download(self, installer: Installer, resolution: Resolution) -> None:
+        self.require(resolution)
+        if self.may_download and not resolution.builds:
+            require_space(resolution, store_folder())
+            # Once a resolution has failed, the next may well fail too, and is not worth gigabytes on trust.
+            if all(isinstance(error, NotOnIndexError | PythonUnavailableError) for _, error in self.failures):
+                installer.prefetch(resolution.stack)
 
     def _failed(self, candidate: Candidate, error: CandidateError) -> None:
-        self.downloads.abandon()
+        self.session.downloads.abandon()
         if isinstance(error, BuildError) and error.version:
             error.wheel_pythons = self._wheel_pythons(error.package, error.version)
         self.failures.append((candidate, error))
@@ -115,13 +117,13 @@ class Search:
 
     def _with_most_wheels(
         self,
-        found: tuple[Resolution, Installer],
+        found: Resolution,
         remaining: Iterator[Candidate],
         recipe_of: Callable[[Candidate], RequirementSet],
-    ) -> tuple[Resolution, Installer]:
+    ) -> Resolution:
         """A package that has wheels, but none for this Python, would need a compiler and may well not build."""
-        first = found[0].candidate
-        if len(self.interpreters) < 2 or not (lacking := self._lacking_wheels(found[0])):
+        first = found.candidate
+        if len(self.interpreters) < 2 or not (lacking := self._lacking_wheels(found)):
             return found
         for other in _on_other_pythons(first, remaining):
             if other.python in self.interpreters and all(other.python in served for served in lacking.values()):

@@ -16,7 +16,8 @@ from packaging.version import Version
 from rocmenv.base import cache
 from rocmenv.base.errors import NotOnIndexError
 from rocmenv.base.files import scratch_folder
-from rocmenv.base.requirements import marker_applies, parse_requirements
+from rocmenv.base.platform import PLATFORM
+from rocmenv.base.requirements import parse_requirements
 from rocmenv.catalog.rules import Rules
 from rocmenv.catalog.stacks import Stack
 from rocmenv.indexes.client import IndexClient
@@ -120,18 +121,18 @@ class StackIndex:
         needs = [need for need in _needs(metadata) if self.owns(need.name) or need.name in own]
         for device in (extra for extra in asked.extras if extra.startswith("device-") and file.name not in COMPANIONS):
             if not any(
-                marker_applies(need, self._python, [device]) and not marker_applies(need, self._python)
+                PLATFORM.applies(need, self._python, [device]) and not PLATFORM.applies(need, self._python)
                 for need in needs
             ):
                 raise self._missing(f"{file.name} {file.version} with kernels for {device.removeprefix('device-')}")
-        active = [need for need in needs if marker_applies(need, self._python, extras[asked.name])]
+        active = [need for need in needs if PLATFORM.applies(need, self._python, extras[asked.name])]
         tritons = self._rules.triton_names
         return [need for need in active if file.name == "torch" or need.name not in tritons or not self._stack.triton]
 
     def _with_ordinary(self, file: StackFile, metadata: RawMetadata, extras: set[str], own: set[str]) -> StackFile:
         ordinary = [need for need in _needs(metadata) if not self.owns(need.name) and need.name not in own]
         for need in ordinary:
-            if marker_applies(need, self._python, extras):
+            if PLATFORM.applies(need, self._python, extras):
                 need.marker = None
         return replace(file, requires=tuple(map(str, ordinary)))
 
@@ -159,7 +160,7 @@ class StackIndex:
         )
 
     def _suits_torch(self, metadata: RawMetadata) -> bool:
-        pins = (need for need in _needs(metadata) if need.name == "torch" and marker_applies(need, self._python))
+        pins = (need for need in _needs(metadata) if need.name == "torch" and PLATFORM.applies(need, self._python))
         return not self._stack.torch or all(pin.specifier.contains(self._torch, prereleases=True) for pin in pins)
 
     @property

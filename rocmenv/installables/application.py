@@ -1,14 +1,14 @@
-"""An application as the subject of setup: a profile, or a name on the package index."""
+"""An application to set up: a profile, or a name on the package index."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
+from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile
-from rocmenv.catalog.profiles import find_profile, reject_unknown_builds
+from rocmenv.catalog.profiles import reject_unknown_builds
 from rocmenv.installables.base import Installable
 from rocmenv.installables.origins import (
     AppOrigin,
@@ -18,8 +18,9 @@ from rocmenv.installables.origins import (
     ProjectOrigin,
     no_version,
 )
+from rocmenv.installables.request import Goal
 from rocmenv.plan.conditions import ProfileContext, applicable, fill, hardware_context, profile_context
-from rocmenv.plan.models import Candidate, Hardware, Pythons, Release, RequirementSet, StackRequest
+from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest
 from rocmenv.plan.profile import (
     ResolvedProfile,
     app_candidates,
@@ -33,55 +34,29 @@ from rocmenv.projects.project import Project
 from rocmenv.session import Session
 
 
-def open_application(
-    app: Profile | None,
-    name: str,
-    extras: Iterable[str],
-    specifier: str,
-    session: Session,
-    checkout: Path | None = None,
-) -> Installable:
-    """Without `app`, the name is a profile's file, a profile's name or else a package's."""
-    app = app or find_profile(session.catalog.profiles, name)
-    return Application(app, name, extras, session, specifier=specifier, checkout=checkout)
-
-
-def open_project_as(app: Profile, project: "Project", folder: Path, session: Session) -> Installable:
-    """The user's clone of an application that is a package, with that application's profile."""
-    return Application(app, app.name, project.release.extras, session, checkout=folder, project=project)
-
-
 class Application(Installable):
-    """The GPUs choose the variant, so `inputs` and `checkout` are complete only once `candidates` has been called."""
+    """A profile, or with none a name on the package index. The GPUs and --rocm choose the profile's variant."""
 
     def __init__(
-        self,
-        app: Profile | None,
-        name: str,
-        extras: Iterable[str],
-        session: Session,
-        *,
-        specifier: str = "",
-        checkout: Path | None = None,
-        project: "Project | None" = None,
+        self, profile: Profile | None, goal: Goal, session: Session, clone: Path | None, project: Project | None = None
     ) -> None:
-        self.app, self.checkout = app, checkout
-        self._profile = app or Profile(name=name, summary="", package=name)
-        self._extras = tuple(dict.fromkeys(canonicalize_name(extra.strip()) for extra in extras))
-        self._specifier, self._own_folder, self._project, self._session = specifier, checkout, project, session
-        self.inputs = tuple(map(Path, self._profile.read_from))
-
-    def candidates(self, hardware: Hardware, wishes: StackRequest, pythons: Pythons) -> Iterator[Candidate]:
-        catalog, self._hardware = self._session.catalog, hardware
+        """`clone` is the user's own copy of the application, and `project` its files if it is a package."""
+        request, catalog = goal.request, session.catalog
+        self.profile, self.goal, self._session = profile, goal, session
+        self._profile = profile or Profile(name=request.name, summary="", package=request.name)
+        self._extras = project.release.extras if project else request.extras
         reject_unknown_builds(self._profile, lambda: catalog.builds.recipes)
-        here = hardware_context(catalog, hardware, self._extras)
-        self._source = source = self._open(select_variant(self._profile, here, wishes))
-        self.inputs, self.checkout = (*map(Path, self._profile.read_from), *source.inputs), source.checkout
-        releases = (self._completed(release, here) for release in source.releases())
-        return app_candidates(catalog, source.route, releases, hardware, wishes, pythons)
+        self._here = hardware_context(catalog, goal.hardware, self._extras)
+        self._source = self._open(select_variant(self._profile, self._here, goal.wishes), clone, project)
+        self.inputs = (*map(Path, self._profile.read_from), *self._source.inputs)
+        self.checkout = self._source.checkout
 
-    def recipe(self, candidate: Candidate) -> RequirementSet:
-        now = profile_context(self._session.catalog, candidate, self._hardware, checkout=self.checkout)
+    def _rank(self, catalog: Catalog, wishes: StackRequest, pythons: Pythons) -> Iterator[Candidate]:
+        releases = (self._completed(release, self._here) for release in self._source.releases())
+        return app_candidates(catalog, self._source.route, releases, self.goal.hardware, wishes, pythons)
+
+    def requirements(self, candidate: Candidate) -> RequirementSet:
+        now = profile_context(self._session.catalog, candidate, self.goal.hardware, checkout=self.checkout)
         installs = applicable(self._source.route.installs, now)
         recipe = with_installs(self._source.recipe(candidate), installs, now, self._session.config.mirrored)
         if self.checkout:
@@ -91,21 +66,21 @@ class Application(Installable):
     def prepare(self) -> None:
         self._source.prepare()
 
-    def _open(self, route: ResolvedProfile) -> AppOrigin:
-        known = own_extras(self._profile)
-        if self._project and self._own_folder:
-            return ProjectOrigin(route, self._project, self._own_folder)
-        if self._own_folder and not route.checkout:
-            hint = f"To install a clone of it, run: rocmenv setup {self._own_folder}"
+    def _open(self, route: ResolvedProfile, clone: Path | None, project: Project | None) -> AppOrigin:
+        known, specifier = own_extras(self._profile), self.goal.pin or self.goal.request.specifier
+        if project and clone:
+            return ProjectOrigin(route, project, clone)
+        if clone and not route.checkout:
+            hint = f"To install a clone of it, run: rocmenv setup {clone}"
             raise UsageError("needless-option", f"{route.name} does not run from a checkout.", hint)
         if route.package and route.index:
-            return OwnIndexOrigin(route, self._specifier, known, self._session)
+            return OwnIndexOrigin(route, specifier, known, self._session)
         if route.package:
-            return PackageOrigin(route, self._specifier, known, self._session)
+            return PackageOrigin(route, specifier, known, self._session)
         self._reject_extras(route, known)
         if route.checkout:
-            return CheckoutOrigin(route, route.checkout, self._specifier, self._own_folder, self._session)
-        if self._specifier:
+            return CheckoutOrigin(route, route.checkout, specifier, clone, self._session)
+        if specifier:
             raise no_version(route.name)
         return AppOrigin(route)
 

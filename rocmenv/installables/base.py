@@ -1,30 +1,69 @@
 """The thing that setup installs: an application, a package, a project, requirement files or an existing venv."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rocmenv.catalog.profile_schema import Profile
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.catalog.profile_schema import Profile, ProfileLimits
 from rocmenv.config.config import IndexConfig
+from rocmenv.environment.receipt import Receipt
 from rocmenv.host.checks.preflight import has_headers, prefix_of
-from rocmenv.plan.models import Candidate, Hardware, Pythons, RequirementSet, StackRequest
+from rocmenv.indexes.releases import TorchBuild, torch_builds
+from rocmenv.installables.request import Goal
+from rocmenv.plan.candidates import rank_candidates
+from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest
+from rocmenv.plan.uncatalogued import uncatalogued_stacks
+from rocmenv.session import Session
 from rocmenv.uv.pythons import can_fetch_python
 
 
-class Installable(ABC):
-    app: Profile | None = None
-    inputs: tuple[Path, ...] = ()  # files that were read; setup has work to do when one changes
+class Installable:
+    """A release and its requirements. An application has several releases, and so overrides this."""
+
+    profile: Profile | None = None
     checkout: Path | None = None  # the application's own folder, which rocmenv never deletes
 
-    @abstractmethod
-    def candidates(self, hardware: Hardware, wishes: StackRequest, pythons: Pythons) -> Iterator[Candidate]:
-        """Best first. Raises, with the nearest thing that works, where there is none."""
+    def __init__(
+        self, goal: Goal, session: Session, release: Release, recipe: RequirementSet, inputs: tuple[Path, ...] = ()
+    ) -> None:
+        self.goal = goal
+        self.inputs = inputs  # files that were read; setup has work to do when one changes
+        self._session, self._release, self._recipe = session, release, recipe
 
-    @abstractmethod
-    def recipe(self, candidate: Candidate) -> RequirementSet: ...
+    def candidates(self, wishes: StackRequest, *, uncatalogued: bool = False) -> Iterator[Candidate]:
+        """The ways to install it, best first. Where there is none, the error names the nearest thing that works.
 
-    def prepare(self) -> None:  # noqa: B027
-        """Runs just before the install. A dry run never gets here."""
+        With `uncatalogued`, the indexes are asked for a --torch or --rocm that the catalog lacks.
+        """
+        session, goal = self._session, self.goal
+        catalog = session.catalog
+        if uncatalogued and (wishes.rocm or wishes.torch):
+            more = uncatalogued_stacks(catalog, wishes, self._torch_builds, cpu=not goal.hardware.targets)
+            catalog = catalog.with_parts(stacks=catalog.stacks + more)
+        return self._rank(catalog, wishes, available_pythons(goal.interpreters, session.config))
+
+    def requirements(self, candidate: Candidate) -> RequirementSet:
+        return self._recipe
+
+    def prepare(self) -> None:
+        """Put in place what the install needs. A dry run never gets here."""
+
+    def _rank(self, catalog: Catalog, wishes: StackRequest, pythons: Pythons) -> Iterator[Candidate]:
+        return rank_candidates(catalog, [self._release], ProfileLimits(), self.goal.hardware, wishes, pythons)
+
+    def _torch_builds(self, index_url: str) -> tuple[TorchBuild, ...]:
+        return torch_builds(self._session.index, self._session.config.mirrored(index_url))
+
+
+class Recorded(Installable):
+    """What a receipt records: nothing is chosen again, and its files are not needed."""
+
+    def __init__(self, receipt: Receipt, goal: Goal, session: Session) -> None:
+        super().__init__(goal, session, receipt.candidate.release, receipt.recipe)
+        self.receipt = receipt
+
+    def candidates(self, wishes: StackRequest, *, uncatalogued: bool = False) -> Iterator[Candidate]:
+        yield self.receipt.candidate
 
 
 def available_pythons(interpreters: Mapping[str, Path], sources: IndexConfig) -> Pythons:

@@ -10,15 +10,19 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from rocmenv.base.credentials import without_credentials
-from rocmenv.base.requirements import marker_applies, parse_requirements
+from rocmenv.base.platform import PLATFORM
+from rocmenv.base.requirements import parse_requirements
+from rocmenv.base.venv import Venv
 from rocmenv.contents.code_objects import gpu_targets
-from rocmenv.contents.distributions import Distribution, read_distributions, site_packages
+from rocmenv.contents.distributions import Distribution, read_distributions
 from rocmenv.contents.packages import cuda_linked
 from rocmenv.contents.wheels import repack
 from rocmenv.environment.receipt import Receipt, relocate_paths
 from rocmenv.install.stack import COMPANIONS
+from rocmenv.installables.base import Installable
+from rocmenv.installables.request import Goal
 from rocmenv.plan.bitsandbytes import BITSANDBYTES
-from rocmenv.plan.models import LocalProject, RequirementSet, merge_requirements
+from rocmenv.plan.models import LocalProject, Release, RequirementSet, merge_requirements
 from rocmenv.session import Session
 
 
@@ -28,15 +32,11 @@ class Kept(Struct, frozen=True):
     names: tuple[str, ...] = ()
 
 
-def python_of(venv: Path) -> str:
-    return site_packages(venv).parent.name.removeprefix("python")
-
-
 def users_packages(
     venv: Path, receipt: Receipt | None, adding: RequirementSet, session: Session, *, upgrade: bool
 ) -> Kept:
     """Without a receipt, every package is the user's."""
-    installed = {found.name: found for found in read_distributions(site_packages(venv))}
+    installed = {found.name: found for found in read_distributions(Venv(venv).site_packages)}
     theirs, added, asked = set(installed), RequirementSet(), RequirementSet()
     if receipt:
         replaced = set(_replaced(receipt, installed))
@@ -49,7 +49,9 @@ def users_packages(
     companions = tuple(name for name in COMPANIONS if name in theirs and name in installed)
     others = [line for name in installed.keys() - theirs for line in installed[name].requires] if chosen else []
     origin = Path(receipt.path) if receipt else venv
-    recipe = recipe_for(chosen, [*others, *asked.requirements], origin, python_of(venv), session, upgrade=upgrade)
+    recipe = recipe_for(
+        chosen, [*others, *asked.requirements], origin, Venv(venv).python_version, session, upgrade=upgrade
+    )
     return Kept(
         added,
         merge_requirements(recipe, RequirementSet(requirements=companions)),
@@ -125,7 +127,7 @@ def recipe_for(
         return RequirementSet()
     rules = session.catalog.rules
     needs = {
-        found.name: [need for need in parse_requirements(found.requires) if marker_applies(need, python)]
+        found.name: [need for need in parse_requirements(found.requires) if PLATFORM.applies(need, python)]
         for found in distributions
     }
     wanted = _roots({name: {need.name for need in its} for name, its in needs.items()})
@@ -146,7 +148,7 @@ def recipe_for(
     with ThreadPoolExecutor(16) as pool:
         recipe = merge_requirements(*pool.map(one, distributions))
     own_needs = [need for its in needs.values() for need in its]
-    every_need = [*own_needs, *(need for need in parse_requirements(other_needs) if marker_applies(need, python))]
+    every_need = [*own_needs, *(need for need in parse_requirements(other_needs) if PLATFORM.applies(need, python))]
     versions = {found.name: found.version for found in distributions}
     overrides = (*_tolerated(recipe, own_needs, versions, ruled), *_imposed(recipe, every_need, versions))
     return replace(recipe, overrides=tuple(dict.fromkeys(overrides)))
@@ -202,3 +204,16 @@ def _clone(found: Distribution, built_at: Path) -> str:
 
 def _is_on_index(found: Distribution, session: Session) -> bool:
     return any(file.version == found.version and not file.yanked for file in session.index.ordinary_files(found.name))
+
+
+def open_venv(venv: Path, goal: Goal, session: Session) -> Installable:
+    """A venv as the planner sees it: what its packages ask of the stack. They themselves are carried over."""
+    rules, layout = session.catalog.rules, Venv(venv)
+    found, python = read_distributions(layout.site_packages), layout.python_version
+    staying = (each for each in found if not rules.is_family(each.name) and each.name not in rules.replaced_names)
+    needs = (need for each in staying for need in parse_requirements(each.requires) if rules.is_family(need.name))
+    lines = [f"{need.name}{need.specifier}" for need in needs if PLATFORM.applies(need, python)]
+    lines += [each.name for each in found if each.name == BITSANDBYTES]
+    return Installable(
+        goal, session, Release(name="this venv", requires_dist=tuple(dict.fromkeys(lines))), RequirementSet()
+    )

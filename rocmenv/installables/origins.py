@@ -14,7 +14,8 @@ from packaging.utils import canonicalize_name
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import cache_dir, data_dir
-from rocmenv.base.requirements import marker_applies, parse_requirements
+from rocmenv.base.platform import PLATFORM
+from rocmenv.base.requirements import parse_requirements
 from rocmenv.catalog.gpus import GFX
 from rocmenv.catalog.profile_schema import EXTRA, Checkout
 from rocmenv.indexes.git import fetch_commit
@@ -145,7 +146,9 @@ class OwnIndexOrigin(PackageOrigin):
         rules = self._session.catalog.rules
         needs = parse_requirements(self._release.requires_dist)
         pins = [
-            need for need in needs if _is_pin(need) and marker_applies(need, candidate.python, candidate.release.extras)
+            need
+            for need in needs
+            if _is_pin(need) and PLATFORM.applies(need, candidate.python, candidate.release.extras)
         ]
         own = [pin for pin in pins if not rules.is_family(pin.name) and pin.name not in rules.triton_names]
         others = [pin for pin in pins if rules.is_family(pin.name) and _is_for_another(pin, candidate)]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from msgspec import Struct
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
@@ -13,6 +14,7 @@ from rocmenv.base.text import read_toml
 from rocmenv.catalog.profiles import load_profile_file
 from rocmenv.environment.locate import named_path, typed_path
 from rocmenv.environment.receipt import Request
+from rocmenv.plan.models import Hardware, StackRequest
 from rocmenv.session import Session
 
 Kind = Literal["profile", "folder", "requirements", "lock"]
@@ -111,3 +113,15 @@ def default_link(request: Request, session: Session) -> Path:
     if request.kind == "profile":
         return typed_path(str(named_path(load_profile_file(Path(request.paths[0])).name)))
     return typed_path(".venv")
+
+
+class Goal(Struct, frozen=True, kw_only=True):
+    """What an environment is for, and the Pythons that it may be built on."""
+
+    request: Request
+    hardware: Hardware
+    explicit_gpu: bool  # the targets came from --gpu
+    wishes: StackRequest
+    interpreters: dict[str, Path]
+    guard: bool = True
+    pin: str = ""  # a version to stay on, which is not remembered as the user's

@@ -9,7 +9,8 @@ from packaging.specifiers import InvalidSpecifier
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
-from rocmenv.base.requirements import marker_applies, minor_of, version_matches
+from rocmenv.base.platform import PLATFORM
+from rocmenv.base.requirements import minor_of, version_matches
 from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.catalog.stacks import Stack
 from rocmenv.plan.models import Pythons, Release
@@ -68,7 +69,7 @@ def _extras(release: Release, lines: tuple[Requirement, ...], python: str) -> se
 
 
 def _active(lines: tuple[Requirement, ...], python: str, extras: set[str]) -> Iterator[Requirement]:
-    return (line for line in lines if marker_applies(line, python, extras))
+    return (line for line in lines if PLATFORM.applies(line, python, extras))
 
 
 def typed_python(text: str) -> str:

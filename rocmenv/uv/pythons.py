@@ -9,8 +9,9 @@ from pathlib import Path
 import platformdirs
 
 from rocmenv.base import process
-from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.errors import PythonUnavailableError, RocmenvError, UsageError
 from rocmenv.base.files import home_override
+from rocmenv.base.venv import Venv
 from rocmenv.config.config import IndexConfig
 from rocmenv.host.checks.preflight import has_headers, prefix_of
 from rocmenv.uv.runner import Uv
@@ -44,7 +45,7 @@ def base_interpreter(path: Path) -> Path | None:
     """Outside any venv, whose link would die with that venv. None if it is gone, or is a venv's own copy."""
     if not os.access(path, os.X_OK):
         return None
-    while (path.parent.parent / "pyvenv.cfg").exists():
+    while Venv(path.parent.parent).is_venv:
         if not path.is_symlink():
             return None
         path = path.parent / path.readlink()
@@ -95,5 +96,6 @@ def fetch_python(version: str, uv: Uv) -> Path:
     try:
         uv.run(["python", "install", "--no-bin", "--", version], doing=f"fetching Python {version}")
     except RocmenvError as error:
-        raise RocmenvError("python-unavailable", error.summary, f"Install Python {version} yourself.") from error
+        hint = f"Install Python {version} yourself."
+        raise PythonUnavailableError("python-unavailable", error.summary, hint) from error
     return installed_pythons()[version]

@@ -55,7 +55,7 @@ class Uv:
         indexes = [*first_indexes, *({"url": url} for url in sources.extra_index_urls)]
         settings = {
             **sources.uv_options,
-            "index": [*indexes, {"url": sources.main_index, "default": True}],
+            "index": [*indexes, {"url": sources.index_url or default_index(), "default": True}],
             "index-strategy": "unsafe-best-match" if sources.best_match else "first-index",
             # Not the user's cache: it can hold wheels that were built against CUDA torch.
             "cache-dir": str(cache_dir() / "uv"),

@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from rocmenv.base.results import Check, Reporter
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.profile_schema import ProfileCheck
-from rocmenv.contents.distributions import read_distributions, site_packages
+from rocmenv.contents.distributions import read_distributions
 from rocmenv.environment.variables import environ_for
 from rocmenv.verify.child import SCRIPT_NAME, Child, Launcher, exit_reason, hang_reason, last_line
 from rocmenv.verify.selection import Expected, Probe, ProbeReport, app_probes, judge, stack_probes
@@ -62,7 +63,7 @@ def probes_for(verification: Verification) -> list[Probe]:
 
 def _installed(venv: Path) -> Collection[str]:
     """Import names count too: Triton goes by three names, and a conda package may have no metadata."""
-    site = site_packages(venv)
+    site = Venv(venv).site_packages
     return {found.name for found in read_distributions(site)} | {p.parent.name for p in site.glob("*/__init__.py")}
 
 

@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.requirements import minor_of
+from rocmenv.base.venv import Venv
 from rocmenv.builds.cache import Built
 from rocmenv.builds.compile import glibc_allows
 from rocmenv.builds.jobs import obtain_wheel
@@ -18,7 +19,7 @@ from rocmenv.catalog.builds import VERSION
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import override_target
 from rocmenv.catalog.stacks import Stack
-from rocmenv.contents.distributions import read_distributions, site_packages
+from rocmenv.contents.distributions import read_distributions
 from rocmenv.contents.models import Torch
 from rocmenv.contents.torch import read_torch
 from rocmenv.environment.receipt import Receipt, read_receipt
@@ -136,7 +137,7 @@ def _delivered(wheel: Path, out: Path | None) -> Path:
 
 def read_environment(venv: Path, targets: tuple[str, ...], session: Session) -> Environment:
     """The installed torch counts, even where pip has replaced the one in the receipt."""
-    site, receipt = site_packages(venv), read_receipt(venv)
+    site, receipt = Venv(venv).site_packages, read_receipt(venv)
     stack = _stack(read_torch(site, read_distributions(site)), receipt, venv, session)
     if uncovered := [target for target in targets if stack.targets and not has_kernels(stack, target)]:
         session.reporter.note(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.files import link_or_copy, replace_file, scratch_folder
+from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import Distribution
 from rocmenv.contents.wheels import repack, tag_of
 from rocmenv.environment.locate import name_of
@@ -63,7 +64,7 @@ def _fill(folder: Path, now: Snapshot) -> None:
     tool, reporter = now.lock.tool, now.session.reporter
     checkout = bundled_checkout(tool.checkout, folder / _CHECKOUT) if tool.checkout else None
     reporter.step("Copying Python, uv and rocmenv")
-    python = copy_python(now.venv / "bin" / "python", folder)
+    python = copy_python(Venv(now.venv).python, folder)
     copy_rocmenv(folder)
     reporter.step(f"Gathering {len(now.lock.packages)} packages")
     packages = _gathered(folder / _WHEELS, now)

@@ -12,12 +12,13 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.requirements import glob_matches
 from rocmenv.base.results import Check, Reporter
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile
 from rocmenv.catalog.profiles import find_profile
 from rocmenv.catalog.settings import RunSetting
 from rocmenv.environment.locate import name_of
-from rocmenv.environment.receipt import LOCK_NAME, Receipt, Setting, SettingState, Status, site_of, write_receipt
+from rocmenv.environment.receipt import LOCK_NAME, Receipt, Setting, SettingState, Status, write_receipt
 from rocmenv.environment.variables import run_environ, write_hook
 from rocmenv.locks.format import as_text, read_lock, with_variables
 from rocmenv.plan.conditions import ProfileContext, holds, next_steps, profile_context
@@ -26,9 +27,8 @@ from rocmenv.verify.runner import Verification, not_run, verify
 from rocmenv.workflows.result import SetupResult, result_of
 from rocmenv.workflows.state import (
     GPU_ABSENT,
-    Conduct,
+    SetupOptions,
     has_checks_left,
-    has_old_settings,
     present_gpus,
     settings_digest,
     settings_to_try,
@@ -57,13 +57,13 @@ def receipt_context(link: Path, venv: Path, receipt: Receipt, session: Session) 
 def run_checks(link: Path, venv: Path, receipt: Receipt, session: Session, *, run: bool) -> Receipt:
     app = profile_of(receipt, session)
 
-    def run_checks(variant: Receipt) -> tuple[Check, ...]:
+    def run_with(variant: Receipt) -> tuple[Check, ...]:
         return verify(_verification(venv, variant, app, session), session.reporter)
 
     if run:
         session.reporter.step("Checking that it works")
         receipt = try_settings(
-            venv, receipt, run_checks, [check.id for check in app.checks] if app else (), session.reporter
+            venv, receipt, run_with, [check.id for check in app.checks] if app else (), session.reporter
         )
     else:
         receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, session), "--no-verify"))
@@ -105,22 +105,22 @@ def check_failure(link: Path, receipt: Receipt, *, replaced: bool, next_stack: s
     return RocmenvError("check-failed", summary, f"{hint} {next_stack}".strip())
 
 
-def refresh_in_place(link: Path, venv: Path, earlier: Receipt, conduct: Conduct, session: Session) -> SetupResult:
+def report_unchanged(link: Path, venv: Path, earlier: Receipt, options: SetupOptions, session: Session) -> SetupResult:
+    """Where every package stays, bring the settings up to date and run the checks that are left."""
     receipt, warnings = with_catalog_settings(earlier, session.catalog, earlier.settings), []
     is_changed = receipt.env != earlier.env
-    if conduct.dry_run:
+    if options.dry_run:
         return result_of("planned" if is_changed else "unchanged", link, receipt, session.config)
     if is_changed and not os.access(venv, os.W_OK):  # a compute node may only read it
         warnings.append("Its run-time settings are out of date. Run this setup where the environment can be written.")
         session.reporter.note(f"warning: {warnings[0]}")
         receipt, is_changed = earlier, False
     if is_changed:
-        if conduct.announce:
-            conduct.announce(result_of("planned", link, receipt, session.config))
+        options.approve(result_of("planned", link, receipt, session.config))
         write_variables(venv, receipt)
         receipt = run_checks(link, venv, receipt, session, run=False)
         write_receipt(venv, receipt)
-    if conduct.verify and has_checks_left(receipt, session, venv):
+    if options.verify and has_checks_left(receipt, session, venv):
         receipt = run_checks(link, venv, receipt, session, run=True)
     receipt = with_warnings(receipt, session.catalog)
     with contextlib.suppress(OSError):
@@ -208,16 +208,7 @@ def _situation(receipt: Receipt, catalog: Catalog) -> ProfileContext:
 
 def write_variables(venv: Path, receipt: Receipt) -> None:
     """Makes the hook and the generation's lock agree with the receipt."""
-    write_hook(venv, site_of(venv, receipt.candidate.python), receipt)
+    write_hook(venv, Venv(venv).site_for(receipt.candidate.python), receipt)
     if (path := venv / LOCK_NAME).exists():
         lock = read_lock(path)
         replace_file(path, as_text(replace(lock, tool=with_variables(lock.tool, receipt))))
-
-
-def report_unchanged(link: Path, venv: Path, receipt: Receipt, conduct: Conduct, session: Session) -> SetupResult:
-    can_check = conduct.verify and not conduct.dry_run
-    if has_old_settings(receipt, session) or (can_check and has_checks_left(receipt, session, venv)):
-        return refresh_in_place(link, venv, receipt, conduct, session)
-    if receipt.status != "failed" or conduct.dry_run:
-        return result_of("unchanged", link, receipt, session.config)
-    return result_of("unchanged", link, receipt, session.config, error=check_failure(link, receipt, replaced=True))

@@ -1,19 +1,22 @@
 """The resolution that a lock or a bundle holds, if it suits this machine and the command line."""
 
 import hashlib
-import shutil
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import replace_file
+from rocmenv.base.venv import Venv
 from rocmenv.builds.compile import glibc_allows
+from rocmenv.catalog.profile_schema import Profile
+from rocmenv.catalog.rules import Rules
 from rocmenv.environment.generations import Generations
 from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions_in
 from rocmenv.install.resolution import Resolution
 from rocmenv.install.resolver import reject_cuda
-from rocmenv.install.search import Search
+from rocmenv.installables.request import Goal
 from rocmenv.locks.checkout import checkout_path, obtain_checkout, other_commit, with_checkout_at
 from rocmenv.locks.entries import missing_files
 from rocmenv.locks.format import Lock, LockMetadata, as_toml, resolution_of
@@ -22,154 +25,134 @@ from rocmenv.locks.validate import checked_lock, with_mirrored_urls
 from rocmenv.plan.models import Hardware, RequirementSet, StackRequest
 from rocmenv.plan.stacks import unmet_options
 from rocmenv.session import Session
-from rocmenv.workflows.checking import report_unchanged
-from rocmenv.workflows.create import rebuild, with_interpreters, with_resolution
+from rocmenv.workflows.create import resolve_recorded, with_interpreters, with_resolution
 from rocmenv.workflows.readiness import Readiness, host_warnings
-from rocmenv.workflows.result import SetupResult, difference_between, result_of
 from rocmenv.workflows.state import (
-    Choice,
     SetupOptions,
     changed_inputs,
-    choose_hardware,
     find_damage,
     require_usable_path,
     satisfies_request,
+    select_hardware,
     wsl_variables,
 )
-from rocmenv.workflows.transaction import Order, realize
+from rocmenv.workflows.transaction import Proposal
 
 
-def set_up_from_lock(
+def resolve_lock(
     request: Request, generations: Generations, options: SetupOptions, session: Session
-) -> SetupResult:
-    venv = generations.current
-    earlier = read_receipt(venv) if venv else None
-    lock = with_mirrored_urls(checked_lock(Path(request.paths[0]), session.catalog.rules), session)
-    choice = hardware_for(lock.tool, options.gpu, earlier, session)
-    require_usable_path(generations.link, on_gpu=bool(lock.tool.gpus))
-    bitsandbytes = options.bitsandbytes or lock.tool.bitsandbytes
+) -> Proposal | None:
+    generations.require_free()
+    venv, path, rules = generations.current, Path(request.paths[0]), session.catalog.rules
+    previous = read_receipt(venv) if venv else None
+    lock = with_mirrored_urls(checked_lock(path, rules), session)
+    goal = _select_goal(request, lock.tool, generations, previous, options, session)
+    if venv and previous and satisfies_request(previous, request) and not changed_inputs(previous):
+        goal, damage = replace(goal, request=previous.request), find_damage(venv, previous)
+        if not (damage or options.repair or "/" in options.python):
+            return None
+        if damage:
+            session.reporter.note(f"Repairing the environment: {'; '.join(damage)}.")
+        # Installing the lock once more would lose whatever the user has added.
+        if _has_additions(venv, previous, lock, rules) and "/" not in options.python:
+            return resolve_recorded(generations, options, session)
+
+    tool, checkout = lock.tool, checkout_path(lock, goal.request.checkout)
+    resolution = resolution_of(with_checkout_at(lock, checkout) if checkout else lock)
+    _require_files(lock, resolution, path, checkout)
+    reject_cuda(resolution, rules)
+    python = adopted = goal.interpreters.get(tool.candidate.python)
+    if tool.python and "/" not in options.python:
+        python, adopted = path.parent / tool.python, generations.brought / tool.python  # copied there by `prepare`
+    readiness, resolution = Readiness(goal.hardware, options, session), replace(resolution, python=python)
+    readiness.require(resolution)
+    warnings = [] if goal.explicit_gpu else list(host_warnings(session))
+    warnings += other_commit(tool.checkout, checkout) if tool.checkout and checkout else []
+    if tool.app and not tool.profile and not session.catalog.profiles.get(tool.app):
+        warnings.append(f"This rocmenv has no profile {tool.app}, so its files and checks are left out.")
+    return Proposal(
+        resolution=replace(resolution, python=adopted),
+        receipt=_draft_receipt(goal, tool, resolution, checkout, generations, session),
+        warnings=(*warnings, *readiness.warnings(resolution)),
+        prepare=partial(_prepare, tool, path, checkout, generations, session),
+    )
+
+
+def _select_goal(
+    request: Request,
+    tool: LockMetadata,
+    generations: Generations,
+    previous: Receipt | None,
+    options: SetupOptions,
+    session: Session,
+) -> Goal:
+    hardware, explicit = hardware_for(tool, options.gpu, previous, session)
+    require_usable_path(generations.link, on_gpu=bool(tool.gpus))
+    bitsandbytes = options.bitsandbytes or tool.bitsandbytes
     asked = StackRequest(python=options.python, rocm=options.rocm, torch=options.torch, bitsandbytes=bitsandbytes)
-    wishes, interpreters = with_interpreters(asked, venv)
-    require_granted(lock.tool, wishes, upgrade=options.upgrade)
-    if venv and earlier and satisfies_request(earlier, request) and not changed_inputs(earlier):
-        request = earlier.request
-        if outcome := _same_lock_again(lock, generations, earlier, options, session):
-            return outcome
-    setup = _Setup(request, lock, generations, options, session)
-    try:
-        return setup.run(choice, wishes, interpreters)
-    finally:
-        if not (generations.current or options.conduct.dry_run):
-            shutil.rmtree(generations.brought, ignore_errors=True)
+    wishes, interpreters = with_interpreters(asked, generations.current)
+    require_granted(tool, wishes, upgrade=options.upgrade)
+    return Goal(request=request, hardware=hardware, explicit_gpu=explicit, wishes=wishes, interpreters=interpreters)
 
 
-def _same_lock_again(
-    lock: Lock, generations: Generations, earlier: Receipt, options: SetupOptions, session: Session
-) -> SetupResult | None:
-    """None where installing the lock once more is the repair. That would lose whatever the user has added."""
-    venv, rules = generations.current, session.catalog.rules
-    assert venv is not None
-    damage = find_damage(venv, earlier)
-    if not (damage or options.conduct.force or "/" in options.python):
-        return report_unchanged(generations.link, venv, earlier, options.conduct, session)
-    others = versions_in(venv).keys() - {entry["name"] for entry in lock.packages} - {*earlier.guarded, *earlier.banned}
-    if damage:
-        session.reporter.note(f"Repairing the environment: {'; '.join(damage)}.")
-    has_additions = any(not (rules.is_family(name) or rules.is_cuda_runtime(name)) for name in others)
-    if has_additions and "/" not in options.python and Path(earlier.checkout or "/").exists():
-        return rebuild(generations, options.conduct, session)
-    return None
+def _has_additions(venv: Path, receipt: Receipt, lock: Lock, rules: Rules) -> bool:
+    others = versions_in(venv).keys() - {entry["name"] for entry in lock.packages} - {*receipt.guarded, *receipt.banned}
+    is_added = any(not (rules.is_family(name) or rules.is_cuda_runtime(name)) for name in others)
+    return is_added and Path(receipt.checkout or "/").exists()
 
 
-class _Setup:
-    def __init__(
-        self, request: Request, lock: Lock, generations: Generations, options: SetupOptions, session: Session
-    ) -> None:
-        self._request, self._generations, self._options, self._session = request, generations, options, session
-        self._path, self._tool = Path(request.paths[0]), lock.tool
-        self._checkout = checkout_path(lock, request.checkout)
-        self._plan = resolution_of(with_checkout_at(lock, self._checkout) if self._checkout else lock)
-        self._profile = as_toml(lock.tool.profile) if lock.tool.profile else ""
-        self._require_files(lock)
-        reject_cuda(self._plan, session.catalog.rules)
+def _require_files(lock: Lock, resolution: Resolution, path: Path, checkout: Path | None) -> None:
+    needed = (*resolution.locked, *(entry for entry in lock.packages if entry["name"] in lock.tool.stack))
+    files = [file for entry in needed for file in missing_files(entry)]
+    files += [path.parent / lock.tool.python, *(_build_file(Path(one.location)) for one in resolution.recipe.projects)]
+    to_come = checkout if checkout and not checkout.exists() else None
+    for file in files:
+        if not (file.exists() or (to_come and file.is_relative_to(to_come))):
+            hint = "Copy the lock together with the wheels and folders that it names."
+            raise UsageError("missing-file", f"{path} names {file}, which is not there.", hint)
 
-    def _require_files(self, lock: Lock) -> None:
-        plan = self._plan
-        needed = (*plan.locked, *(entry for entry in lock.packages if entry["name"] in lock.tool.stack))
-        paths = [path for entry in needed for path in missing_files(entry)]
-        paths += [
-            self._path.parent / lock.tool.python,
-            *(_build_file(Path(one.location)) for one in plan.recipe.projects),
-        ]
-        to_come = self._checkout if self._checkout and not self._checkout.exists() else None
-        for path in paths:
-            if not (path.exists() or (to_come and path.is_relative_to(to_come))):
-                hint = "Copy the lock together with the wheels and folders that it names."
-                raise UsageError("missing-file", f"{self._path} names {path}, which is not there.", hint)
 
-    def run(self, choice: Choice, wishes: StackRequest, interpreters: dict[str, Path]) -> SetupResult:
-        generations, conduct, session, plan = self._generations, self._options.conduct, self._session, self._plan
-        python = interpreters.get(plan.candidate.python)
-        if self._tool.python and "/" not in self._options.python:
-            python = self._path.parent / self._tool.python  # the copy is made only later
-            interpreters[plan.candidate.python] = generations.brought / self._tool.python
-        readiness = Readiness(choice.hardware, conduct, session)
-        readiness.require(plan, python)
-        receipt, before = self._receipt(choice, wishes), versions_in(generations.current)
-        difference = difference_between(before, plan.packages) if before else ()
-        warnings = (*(() if choice.explicit else host_warnings(session)), *self._warnings())
-        warnings += readiness.warnings(plan, python)
-        planned = result_of(
-            "planned", generations.link, receipt, session.config, difference=difference, warnings=warnings
-        )
-        installer = Search(session, interpreters, {}, conduct.dry_run).installer_for(plan.candidate)
-        return realize(Order(plan, receipt, planned, installer, self._prepare), generations, conduct, session)
+def _draft_receipt(
+    goal: Goal,
+    tool: LockMetadata,
+    resolution: Resolution,
+    checkout: Path | None,
+    generations: Generations,
+    session: Session,
+) -> Receipt:
+    receipt = Receipt(
+        request=goal.request,
+        wishes=goal.wishes,
+        hardware=goal.hardware,
+        explicit_gpu=goal.explicit_gpu,
+        candidate=tool.candidate,
+        recipe=replace(_with_projects(tool.recipe, resolution), env=resolution.env),
+        added=_with_projects(tool.added, resolution),
+        kept=tool.kept,
+        packages=(),
+        guard=tool.guard,
+        wsl_env=wsl_variables(goal.hardware, tool.candidate.override, session.machine),
+        app=str(_profile_path(tool.profile, generations)) if tool.profile else tool.app,
+        checkout=str(checkout or ""),
+        inputs={goal.request.paths[0]: ""},
+    )
+    receipt = with_resolution(receipt, resolution, session.catalog)
+    return replace(receipt, guarded=(*resolution.stack_names, *tool.guarded))
 
-    def _warnings(self) -> list[str]:
-        tool = self._tool
-        found = other_commit(tool.checkout, self._checkout) if tool.checkout and self._checkout else []
-        if tool.app and not tool.profile and not self._session.catalog.profiles.get(tool.app):
-            found.append(f"This rocmenv has no profile {tool.app}, so its files and checks are left out.")
-        return found
 
-    def _receipt(self, choice: Choice, wishes: StackRequest) -> Receipt:
-        tool, plan = self._tool, self._plan
-        receipt = Receipt(
-            request=self._request,
-            wishes=wishes,
-            hardware=choice.hardware,
-            explicit_gpu=choice.explicit,
-            candidate=plan.candidate,
-            recipe=replace(_with_projects(tool.recipe, plan), env=plan.env),
-            added=_with_projects(tool.added, plan),
-            kept=tool.kept,
-            packages=(),
-            guard=tool.guard,
-            wsl_env=wsl_variables(choice.hardware, plan.candidate.override, self._session.machine),
-            app=str(self._profile_path) if self._profile else tool.app,
-            checkout=str(self._checkout or ""),
-            inputs={str(self._path): ""},
-        )
-        return replace(
-            with_resolution(receipt, plan, self._session.catalog), guarded=(*plan.stack_names, *tool.guarded)
-        )
+def _profile_path(profile: Profile, generations: Generations) -> Path:
+    """Where a lock's own profile is kept: under its hash, since `rollback` may return to another."""
+    return generations.brought / "profiles" / f"{hashlib.sha256(as_toml(profile).encode()).hexdigest()[:12]}.toml"
 
-    @property
-    def _profile_path(self) -> Path:
-        """Named by its content, since the generation that `rollback` returns to may have another."""
-        return (
-            self._generations.brought / "profiles" / f"{hashlib.sha256(self._profile.encode()).hexdigest()[:12]}.toml"
-        )
 
-    def _prepare(self) -> None:
-        tool, generations = self._tool, self._generations
-        if tool.checkout and self._checkout:
-            obtain_checkout(tool.checkout, self._checkout, self._session)
-        if self._profile:
-            replace_file(self._profile_path, self._profile)
-        if tool.python:
-            take_over_bundle(self._path.parent, generations.brought)
-            self._session.reporter.note(f"rocmenv itself will be {generations.link / 'bin' / LAUNCHER}.")
+def _prepare(tool: LockMetadata, path: Path, checkout: Path | None, generations: Generations, session: Session) -> None:
+    if tool.checkout and checkout:
+        obtain_checkout(tool.checkout, checkout, session)
+    if tool.profile:
+        replace_file(_profile_path(tool.profile, generations), as_toml(tool.profile))
+    if tool.python:
+        take_over_bundle(path.parent, generations.brought)
+        session.reporter.note(f"rocmenv itself will be {Venv(generations.link).scripts / LAUNCHER}.")
 
 
 def _build_file(project: Path) -> Path:
@@ -184,15 +167,16 @@ def _with_projects(recipe: RequirementSet, plan: Resolution) -> RequirementSet:
     return replace(recipe, projects=tuple(project for project in projects if project.location))
 
 
-def hardware_for(tool: LockMetadata, typed: str | None, earlier: Receipt | None, session: Session) -> Choice:
+def hardware_for(
+    tool: LockMetadata, typed: str | None, earlier: Receipt | None, session: Session
+) -> tuple[Hardware, bool]:
     """The environment serves all of the lock's GPUs, whichever of them this machine has."""
     if typed is None and not session.machine.selected:
         was_named = earlier and earlier.explicit_gpu and set(earlier.hardware.targets) == set(tool.gpus)
         if not tool.gpus or was_named:
-            return Choice(Hardware(targets=tool.gpus, gpu_count=len(tool.gpus) or 1), explicit=True)
+            return Hardware(targets=tool.gpus, gpu_count=len(tool.gpus) or 1), True
         _explain_no_gpu(tool, session)
-    choice = choose_hardware(typed, None, session)
-    here, stack = choice.hardware, tool.candidate.stack
+    (here, explicit), stack = select_hardware(typed, None, session), tool.candidate.stack
     if not set(here.targets) <= set(tool.gpus) or bool(here.targets) != bool(tool.gpus):
         raise _other_gpus(here.targets, tool.gpus)
     if stack.torch and not glibc_allows(here.glibc, stack.glibc):
@@ -200,7 +184,7 @@ def hardware_for(tool: LockMetadata, typed: str | None, earlier: Receipt | None,
         raise RocmenvError(
             "lock-for-other-system", summary, "Set up on this machine and lock that, or use a container."
         )
-    return Choice(replace(here, targets=tool.gpus), explicit=choice.explicit or set(here.targets) != set(tool.gpus))
+    return replace(here, targets=tool.gpus), explicit or set(here.targets) != set(tool.gpus)
 
 
 def _explain_no_gpu(tool: LockMetadata, session: Session) -> None:

@@ -15,15 +15,15 @@ from msgspec.structs import replace
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import cache_dir, link_or_copy, replace_file, scratch_folder
 from rocmenv.base.text import read_text
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.contents.distributions import Distribution, read_distributions, site_packages
+from rocmenv.contents.distributions import Distribution, read_distributions
 from rocmenv.environment.generations import Generations
 from rocmenv.environment.locate import name_of, own_receipt
 from rocmenv.environment.receipt import LOCK_NAME, Receipt, drift
-from rocmenv.indexes.wheel_cache import Downloads
 from rocmenv.install.compile import places_of
 from rocmenv.install.installer import Installer
-from rocmenv.install.resolution import Locked, TargetPython, files_of, needs_build
+from rocmenv.install.resolution import Locked, files_of, needs_build
 from rocmenv.install.resolver import reject_cuda
 from rocmenv.installables.request import BUNDLE_LOCK
 from rocmenv.locks.checkout import recorded_checkout
@@ -132,8 +132,7 @@ class Snapshot:
 
     @cached_property
     def installer(self) -> Installer:
-        target = TargetPython(self.session.uv, self.lock.tool.candidate, self.venv / "bin" / "python")
-        return Installer(target, Downloads(self.session.index, self.session.reporter))
+        return Installer(self.session, self.lock.tool.candidate, Venv(self.venv).python)
 
     def as_wheel(self, name: str, wheel: Path | None = None, sha256: str = "") -> Locked:
         """Without `wheel`, the installed files are packed up again."""
@@ -188,7 +187,10 @@ def snapshot(link: Path, session: Session) -> Snapshot:
     if changes := drift(venv, receipt):
         hint = f"`rocmenv doctor {shlex.quote(name_of(link))} --fix` repairs it."
         raise RocmenvError("damaged-environment", f"{name_of(link)} has changed: {'; '.join(changes)}.", hint)
-    built, installed = read_lock(venv / LOCK_NAME), {one.name: one for one in read_distributions(site_packages(venv))}
+    built, installed = (
+        read_lock(venv / LOCK_NAME),
+        {one.name: one for one in read_distributions(Venv(venv).site_packages)},
+    )
     then = {package.name: package.version for package in receipt.packages}
     same = {entry["name"]: entry for entry in built.packages if _is_as_built(entry, then, installed)}
     shim = built.tool.shim.name if built.tool.shim else ""

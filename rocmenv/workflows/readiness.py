@@ -35,7 +35,7 @@ from rocmenv.install.resolution import Resolution
 from rocmenv.plan.models import Hardware
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_prefix
-from rocmenv.workflows.state import Conduct, present_gpus
+from rocmenv.workflows.state import SetupOptions, present_gpus
 
 _CLEAR_LEAD = 2  # times the likeliest cause inside the environment
 _OTHER_PYTHON = "Or choose a Python that has its headers, with --python. Those that uv fetches have them."
@@ -43,32 +43,32 @@ _ALL_THE_SAME = "To install all the same, skip the checks: --no-verify, or --qui
 
 
 class Readiness:
-    """In each method, `python` is None where uv has yet to fetch it."""
+    """What a resolution needs from this machine."""
 
-    def __init__(self, hardware: Hardware, conduct: Conduct, session: Session) -> None:
+    def __init__(self, hardware: Hardware, options: SetupOptions, session: Session) -> None:
         self._hardware, self._session = hardware, session
         self._gpus = present_gpus(hardware.targets, session.machine) if hardware.targets else []
-        self._will_verify = bool(self._gpus) and conduct.verify and not conduct.dry_run
+        self._will_verify = bool(self._gpus) and options.verify and not options.dry_run
 
-    def require(self, plan: Resolution, python: Path | None) -> None:
+    def require(self, plan: Resolution) -> None:
         """Stops a setup whose checks would fail, and names every cause at once."""
-        found = self._findings(plan, python) if self._will_verify and plan.stack else []
+        found = self._findings(plan) if self._will_verify and plan.stack else []
         if faults := [each for each in found if each.severity == "error"]:
             hint = "\n".join([*(each.fix for each in faults), _ALL_THE_SAME])
             raise RocmenvError(faults[0].id, "\n".join(map(_described, faults)), hint)
 
-    def warnings(self, plan: Resolution, python: Path | None) -> tuple[str, ...]:
+    def warnings(self, plan: Resolution) -> tuple[str, ...]:
         where = "" if self._gpus else "If it is to run on this machine: "
-        return tuple(f"{where}{_described(found)} {found.fix}" for found in self._findings(plan, python))
+        return tuple(f"{where}{_described(found)} {found.fix}" for found in self._findings(plan))
 
-    def _findings(self, plan: Resolution, python: Path | None) -> list[Finding]:
+    def _findings(self, plan: Resolution) -> list[Finding]:
         if not self._hardware.targets:
             return []
         found = list(self._overrides(plan))
         if plan.stack:
-            found += self._libraries(plan, python)
+            found += self._libraries(plan)
         if any(file.name in self._session.catalog.rules.triton_names for file in plan.stack):
-            found += self._triton(plan.candidate.python, python)
+            found += self._triton(plan.candidate.python, plan.python)
         return found
 
     @cached_property
@@ -83,9 +83,9 @@ class Readiness:
         # With GPUs of two kinds, the kernels of one are installed and still wrong for the other.
         return list(overrides(self._facts, catalog)) if self._gpus else []
 
-    def _libraries(self, plan: Resolution, python: Path | None) -> Iterator[Finding]:
+    def _libraries(self, plan: Resolution) -> Iterator[Finding]:
         catalog, stack = self._session.catalog, plan.candidate.stack
-        loader = Loader(Path(os.devnull), [prefix_of(python)] if python else [], os.environ)
+        loader = Loader(Path(os.devnull), [prefix_of(plan.python)] if plan.python else [], os.environ)
         for soname, id in libraries_for(stack, catalog).items():
             if not loader.find(soname):
                 yield finding(catalog, id, self._session.machine, [f"torch {stack.name} needs it"])

@@ -2,124 +2,120 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocmenv.base.errors import NetworkError, RocmenvError
-from rocmenv.base.requirements import marker_applies, parse_requirements
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.venv import Venv
 from rocmenv.builds.toolchain import best_for, system_rocms
 from rocmenv.catalog.builds import Flaw
-from rocmenv.catalog.profile_schema import ProfileLimits
-from rocmenv.contents.distributions import read_distributions, site_packages
 from rocmenv.environment.generations import ORIGINAL, Generations
 from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions_in
-from rocmenv.installables.base import Installable, available_pythons
-from rocmenv.installables.installed import python_of
+from rocmenv.installables.base import Installable, Recorded
+from rocmenv.installables.installed import open_venv
 from rocmenv.installables.project import open_installable
+from rocmenv.installables.request import Goal
 from rocmenv.plan.bitsandbytes import BITSANDBYTES, build_job, rerouted, with_flaw
 from rocmenv.plan.builds import build_spec
-from rocmenv.plan.candidates import rank_candidates
-from rocmenv.plan.models import Candidate, Hardware, Pythons, Reason, Release, RequirementSet, StackRequest
+from rocmenv.plan.models import Candidate, Reason, RequirementSet, StackRequest
 from rocmenv.session import Session
-from rocmenv.workflows.create import Job, Recorded, carry_out, interpreters_for, ranked, rebuild, set_up_afresh
+from rocmenv.workflows.create import (
+    candidates_if_any,
+    interpreters_for,
+    recorded_goal,
+    resolve_installable,
+    resolve_recorded,
+    resolve_request,
+)
+from rocmenv.workflows.from_lock import resolve_lock
 from rocmenv.workflows.readiness import host_warnings
 from rocmenv.workflows.result import SetupResult
-from rocmenv.workflows.state import Conduct, SetupOptions, changed_inputs, choose_hardware, require_usable_path
+from rocmenv.workflows.state import SetupOptions, changed_inputs, require_usable_path, select_hardware
+from rocmenv.workflows.transaction import Proposal, change_environment
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Repair:
     guard: bool = True
-    gpu: str | None = None
     other_release: bool = False  # the fault is in this release of torch, so installing it again would not help
     other_bitsandbytes: bool = False  # likewise for the library that bitsandbytes loads
     flaw: Flaw | None = None  # what the self-test showed of that library
 
 
-def fix(
-    venv: Path, repair: Repair, ask: Callable[[SetupResult, Repair], None], session: Session, *, verify: bool = True
-) -> SetupResult:
-    """Resolves once. `ask` gets that plan before anything is installed, and raises to decline it."""
-    generations = Generations(venv if Generations(venv).is_managed else venv.resolve())
+def repair_venv(venv: Path, repair: Repair, options: SetupOptions, session: Session) -> SetupResult:
+    """Resolve once, and install that resolution if `options.approve` agrees."""
     if repair.flaw:
-        session.catalog.bitsandbytes = with_flaw(session.catalog.bitsandbytes, repair.flaw)
-    with generations.locked(session.reporter):
-        if _set_up_by_rocmenv(generations):
-            repair = dataclasses.replace(repair, guard=True)
-        conduct = Conduct(verify=verify, force=True, announce=lambda planned: ask(planned, repair))
-        return _repair(generations, repair, conduct, session)
+        catalog = session.catalog.with_parts(bitsandbytes=with_flaw(session.catalog.bitsandbytes, repair.flaw))
+        session = Session(catalog, session.config, session.reporter)
+    generations = Generations(venv if Generations(venv).is_managed else venv.resolve())
+    return change_environment(generations, partial(_resolve, repair), replace(options, repair=True), session)
 
 
-def _set_up_by_rocmenv(generations: Generations) -> Receipt | None:
-    receipt = read_receipt(generations.current) if generations.current else None
+def setup_receipt(venv: Path) -> Receipt | None:
+    """The receipt of an environment that setup made, whose guard a repair always keeps."""
+    receipt = read_receipt(venv) if Generations(venv).current else None
     return receipt if receipt and receipt.request.kind != "repair" else None
 
 
-def _repair(generations: Generations, repair: Repair, conduct: Conduct, session: Session) -> SetupResult:
-    if own := _set_up_by_rocmenv(generations):
-        return _set_up_again(generations, own, repair, conduct, session)
+def _resolve(repair: Repair, generations: Generations, options: SetupOptions, session: Session) -> Proposal | None:
+    if own := setup_receipt(generations.link):
+        return _resolve_own(own, repair, generations, options, session)
     venv = generations.current or _foreign(generations)
     receipt = read_receipt(venv) if generations.current else None
-    choice = choose_hardware(repair.gpu, receipt, session)
-    require_usable_path(generations.link, on_gpu=bool(choice.hardware.targets))
-    job = Job(
+    hardware, explicit = select_hardware(options.gpu, receipt, session)
+    require_usable_path(generations.link, on_gpu=bool(hardware.targets))
+    warnings = () if explicit else host_warnings(session)
+    goal = Goal(
         request=Request(kind="repair"),
-        subject=Installed(venv, session),
-        hardware=choice.hardware,
-        explicit_gpu=choice.explicit,
+        hardware=hardware,
+        explicit_gpu=explicit,
         wishes=StackRequest(),
         interpreters=interpreters_for(venv),
         guard=repair.guard,
-        warnings=() if choice.explicit else host_warnings(session),
     )
-    torch, python = receipt.candidate.stack.name if receipt else versions_in(venv).get("torch", ""), python_of(venv)
-    candidates = _least_change_first(job, python, torch, session)
+    installable = open_venv(venv, goal, session)
+    torch = receipt.candidate.stack.name if receipt else versions_in(venv).get("torch", "")
+    candidates = _least_change_first(installable, Venv(venv).python_version, torch)
     if BITSANDBYTES in versions_in(venv):
         candidates = _ready_first(candidates, session)
     allowed = _only(candidates, lambda each: not (repair.other_release and each.stack.name == torch))
-    return carry_out(job, (_with_reasons(each, torch) for each in allowed), generations, conduct, session)
+    explained = (_with_reasons(each, torch) for each in allowed)
+    return resolve_installable(installable, explained, generations, options, session, warnings)
 
 
-def _set_up_again(
-    generations: Generations, receipt: Receipt, repair: Repair, conduct: Conduct, session: Session
-) -> SetupResult:
-    gpu = repair.gpu or (None if receipt.hardware.targets else "cpu")
-    if set(choose_hardware(gpu, receipt, session).hardware.targets) != set(receipt.hardware.targets):
-        return set_up_afresh(receipt.request, generations, SetupOptions(gpu=gpu, conduct=conduct), session)
+def _resolve_own(
+    receipt: Receipt, repair: Repair, generations: Generations, options: SetupOptions, session: Session
+) -> Proposal | None:
+    options = replace(options, gpu=options.gpu or (None if receipt.hardware.targets else "cpu"))
+    resolve = resolve_lock if receipt.request.kind == "lock" else resolve_request
+    if set(select_hardware(options.gpu, receipt, session)[0].targets) != set(receipt.hardware.targets):
+        return resolve(receipt.request, generations, options, session)
     stack = receipt.candidate.stack.name
     if repair.other_release and versions_in(generations.current).get("torch") == stack:
         summary = f"The fault is in torch {stack} itself, so rebuilding the environment would not help."
-        raise RocmenvError(
-            "needs-another-stack", summary, "Set it up again with --rocm or --torch; see `rocmenv matrix`."
-        )
+        hint = "Set it up again with --rocm or --torch; see `rocmenv matrix`."
+        raise RocmenvError("needs-another-stack", summary, hint)
     if repair.other_bitsandbytes:
-        return _with_sound_bitsandbytes(generations, receipt, conduct, session)
+        return _resolve_sound_bitsandbytes(receipt, generations, options, session)
     if receipt.request.kind == "lock" and not changed_inputs(receipt):  # its exact files, offline too
-        return set_up_afresh(receipt.request, generations, SetupOptions(gpu=gpu, conduct=conduct), session)
-    return rebuild(generations, conduct, session)
+        return resolve_lock(receipt.request, generations, options, session)
+    return resolve_recorded(generations, options, session)
 
 
-def _with_sound_bitsandbytes(
-    generations: Generations, receipt: Receipt, conduct: Conduct, session: Session
-) -> SetupResult:
-    """Another release or a build on the same stack, or else the same application on another stack."""
+def _resolve_sound_bitsandbytes(
+    receipt: Receipt, generations: Generations, options: SetupOptions, session: Session
+) -> Proposal | None:
+    """Resolve another release or a build on the same stack, or else the same application on another stack."""
     made, wishes = receipt.candidate, replace(receipt.wishes, bitsandbytes="auto")
-    job = Job(
-        request=receipt.request,
-        subject=Recorded(replace(receipt, wishes=wishes)),
-        hardware=receipt.hardware,
-        explicit_gpu=receipt.explicit_gpu,
-        wishes=wishes,
-        interpreters=interpreters_for(generations.current),
-        adding=RequirementSet(requirements=(BITSANDBYTES,) if receipt.wishes != wishes else ()),
-        keeps_stack=True,
-        guard=receipt.guard,
-    )
-    same = rerouted(session.catalog, made, "auto")
+    goal = replace(recorded_goal(receipt, generations), wishes=wishes)
+    adding = RequirementSet(requirements=(BITSANDBYTES,) if receipt.wishes != wishes else ())
+    same = _with_reasons(rerouted(session.catalog, made, "auto"), made.stack.name)
     if same.bitsandbytes and not (receipt.lost_credentials or _lacks_compiler(same, session)):
+        recorded = Recorded(replace(receipt, wishes=wishes), goal, session)
         try:
-            return carry_out(job, [_with_reasons(same, made.stack.name)], generations, conduct, session)
+            return resolve_installable(recorded, [same], generations, options, session, adding=adding, rerank=False)
         except RocmenvError as error:
             if error.id != "unsolvable":  # as when a package pins the flawed release
                 raise
@@ -127,13 +123,18 @@ def _with_sound_bitsandbytes(
         summary = f"No sound {BITSANDBYTES} suits torch {made.stack.name} and the packages of this lock."
         raise RocmenvError("needs-another-stack", summary, "Make the lock again, from a setup with a newer --rocm.")
     release = "" if receipt.checkout else made.release.version  # a checkout stays where it is anyway
-    subject = open_installable(
-        replace(receipt.request, specifier=f"=={release}") if release else receipt.request, session
-    )
-    job = dataclasses.replace(job, subject=subject, wishes=replace(wishes, rocm="", torch=""), keeps_stack=False)
-    candidates = _ready_first(_least_change_first(job, made.python, made.stack.name, session), session)
-    allowed = _only(candidates, lambda each: bool(each.bitsandbytes))
-    return carry_out(job, (_with_reasons(each, made.stack.name) for each in allowed), generations, conduct, session)
+    goal = replace(goal, wishes=replace(wishes, rocm="", torch=""), pin=f"=={release}" if release else "")
+    installable = open_installable(goal, session)
+    candidates = _ready_first(_least_change_first(installable, made.python, made.stack.name), session)
+    allowed = (_with_reasons(each, made.stack.name) for each in _only(candidates, lambda each: bool(each.bitsandbytes)))
+    return resolve_installable(installable, allowed, generations, options, session, adding=adding)
+
+
+def _least_change_first(installable: Installable, python: str, torch: str) -> Iterator[Candidate]:
+    """The very stack if it is a ROCm one, then the same torch, then the same Python, then any."""
+    for wanted in dict.fromkeys((*([torch] if "+rocm" in torch else ()), torch.partition("+")[0], "")):
+        yield from candidates_if_any(installable, StackRequest(python=python, torch=wanted))
+    yield from installable.candidates(StackRequest())
 
 
 def _ready_first(candidates: Iterable[Candidate], session: Session) -> Iterator[Candidate]:
@@ -182,36 +183,3 @@ def _foreign(generations: Generations) -> Path:
         summary = f"{generations.store / ORIGINAL} still holds the venv that was here before an earlier repair."
         raise RocmenvError("original-in-the-way", summary, "Delete or move that folder.")
     return link
-
-
-def _least_change_first(job: Job, python: str, torch: str, session: Session) -> Iterator[Candidate]:
-    """The very stack if it is a ROCm one, then the same torch, then the same Python."""
-    available = available_pythons(job.interpreters, session.config)
-    torches = [torch] * ("+rocm" in torch) + [torch.partition("+")[0]] * bool(torch) + [""]
-    for wanted in torches:
-        try:
-            yield from ranked(job.subject, job.hardware, StackRequest(python=python, torch=wanted), available, session)
-        except NetworkError:
-            raise  # an index that is out of reach is no reason to move to another torch
-        except RocmenvError:
-            continue
-    yield from job.subject.candidates(job.hardware, StackRequest(), available)
-
-
-class Installed(Installable):
-    """The transaction carries the packages over. This tells the planner what they ask of the stack."""
-
-    def __init__(self, venv: Path, session: Session) -> None:
-        self._session, rules, python = session, session.catalog.rules, python_of(venv)
-        found = read_distributions(site_packages(venv))
-        staying = (each for each in found if not rules.is_family(each.name) and each.name not in rules.replaced_names)
-        needs = (need for each in staying for need in parse_requirements(each.requires) if rules.is_family(need.name))
-        lines = [f"{need.name}{need.specifier}" for need in needs if marker_applies(need, python)]
-        lines += [each.name for each in found if each.name == BITSANDBYTES]
-        self._release = Release(name="this venv", requires_dist=tuple(dict.fromkeys(lines)))
-
-    def candidates(self, hardware: Hardware, wishes: StackRequest, pythons: Pythons) -> Iterator[Candidate]:
-        return rank_candidates(self._session.catalog, [self._release], ProfileLimits(), hardware, wishes, pythons)
-
-    def recipe(self, candidate: Candidate) -> RequirementSet:
-        return RequirementSet()

@@ -1,39 +1,33 @@
-"""`rocmenv setup`: decides how much there is to do."""
+"""`rocmenv setup`."""
 
-import contextlib
+from functools import partial
 from pathlib import Path
 
 from rocmenv.environment.generations import Generations
 from rocmenv.environment.receipt import Request, read_receipt
 from rocmenv.session import Session
-from rocmenv.workflows.checking import report_unchanged
-from rocmenv.workflows.create import set_up_afresh
-from rocmenv.workflows.result import SetupResult
-from rocmenv.workflows.state import SetupOptions, find_damage, is_as_asked
+from rocmenv.workflows.result import SetupResult, result_of
+from rocmenv.workflows.state import SetupOptions, find_damage, has_checks_left, has_old_settings, is_as_asked
 
 
 def setup(request: Request, link: Path, options: SetupOptions, session: Session) -> SetupResult:
     generations = Generations(link)
     generations.require_free()
-    # Without the lock, so that this also works on a read-only file system.
-    if outcome := _if_unchanged(request, generations, options, session):
-        return outcome
-    with contextlib.nullcontext() if options.conduct.dry_run else generations.locked(session.reporter):
-        generations.require_free()
-        return _if_unchanged(request, generations, options, session) or set_up_afresh(
-            request, generations, options, session
-        )
-
-
-def _if_unchanged(
-    request: Request, generations: Generations, options: SetupOptions, session: Session
-) -> SetupResult | None:
     venv = generations.current
     receipt = read_receipt(venv) if venv else None
-    if not venv or not receipt or not is_as_asked(request, venv, receipt, options, session):
-        return None
-    return (
-        None
-        if find_damage(venv, receipt)
-        else report_unchanged(generations.link, venv, receipt, options.conduct, session)
-    )
+    # Without the lock, so that this also works on a read-only file system.
+    if venv and receipt and is_as_asked(request, venv, receipt, options, session) and not find_damage(venv, receipt):
+        is_unproved = options.verify and has_checks_left(receipt, session, venv)
+        if not (is_unproved or receipt.status == "failed" or has_old_settings(receipt, session)):
+            return result_of("unchanged", link, receipt, session.config)
+        from rocmenv.workflows.checking import report_unchanged  # noqa: PLC0415
+
+        return report_unchanged(link, venv, receipt, options, session)
+
+    # Importing the resolver takes longer than all the rest of a setup with nothing to do.
+    from rocmenv.workflows.create import resolve_request  # noqa: PLC0415
+    from rocmenv.workflows.from_lock import resolve_lock  # noqa: PLC0415
+    from rocmenv.workflows.transaction import change_environment  # noqa: PLC0415
+
+    resolve = resolve_lock if request.kind == "lock" else resolve_request
+    return change_environment(generations, partial(resolve, request), options, session)

@@ -12,8 +12,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.environment.receipt import Receipt, Request, Setting, drift, installed_versions, site_of
+from rocmenv.environment.receipt import Receipt, Request, Setting, drift, installed_versions
 from rocmenv.environment.variables import own_files
 from rocmenv.host.detect import mask_for
 from rocmenv.host.machine import MASKS, ROCR_MASK, Gpu, Machine
@@ -23,6 +24,19 @@ from rocmenv.session import Session
 from rocmenv.workflows.result import SetupResult
 
 GPU_ABSENT = "this machine lacks the GPU"
+
+
+class SetupOptions(Struct, frozen=True, kw_only=True):
+    python: str = ""  # a version or a path
+    gpu: str | None = None
+    rocm: str = ""
+    torch: str = ""
+    bitsandbytes: BitsandbytesChoice | None = None
+    upgrade: bool = False
+    dry_run: bool = False
+    verify: bool = True
+    repair: bool = False  # install even if every version would stay, and download nothing before `approve`
+    approve: Callable[[SetupResult], None] = lambda plan: None  # shows the plan, and raises to decline it
 
 
 def file_digests(paths: Iterable[Path]) -> dict[str, str]:
@@ -63,7 +77,7 @@ def satisfies_options(receipt: Receipt, wishes: StackRequest) -> bool:
 
 def find_damage(venv: Path, receipt: Receipt) -> tuple[str, ...]:
     """Drift, and packages that the application has lost. What the user added is the user's to remove."""
-    now = installed_versions(site_of(venv, receipt.candidate.python))
+    now = installed_versions(Venv(venv).site_for(receipt.candidate.python))
     spared = {*receipt.guarded, *receipt.kept, *_added_names(receipt)}
     lost = [package.name for package in receipt.packages if package.name not in now and package.name not in spared]
     needed = [*own_files(venv, receipt), *map(Path, filter(None, [receipt.checkout]))]
@@ -121,14 +135,10 @@ def has_checks_left(receipt: Receipt, session: Session, venv: Path) -> bool:
     return not only_for_the_gpu or bool(present_gpus(receipt.hardware.targets, session.machine))
 
 
-class Choice(Struct, frozen=True):
-    hardware: Hardware
-    explicit: bool
-
-
-def choose_hardware(typed: str | None, earlier: Receipt | None, session: Session) -> Choice:
+def select_hardware(typed: str | None, earlier: Receipt | None, session: Session) -> tuple[Hardware, bool]:
+    """The GPUs to build for, and whether the user named them."""
     if typed is not None:
-        return Choice(_typed(typed, session), explicit=True)
+        return _typed(typed, session), True
     machine = session.machine
     targets = tuple(dict.fromkeys(gpu.gfx for gpu in machine.selected))
     # One environment may serve several kinds of node, and a scheduler may show a job only some of the GPUs.
@@ -138,8 +148,8 @@ def choose_hardware(typed: str | None, earlier: Receipt | None, session: Session
         and built_for
         and (set(targets) <= built_for if earlier.explicit_gpu else set() < set(targets) < built_for)
     ):
-        return Choice(earlier.hardware, earlier.explicit_gpu)
-    return Choice(_here(machine, targets, len(machine.selected)), explicit=False)
+        return earlier.hardware, earlier.explicit_gpu
+    return _here(machine, targets, len(machine.selected)), False
 
 
 def _typed(typed: str, session: Session) -> Hardware:
@@ -185,24 +195,7 @@ def wsl_variables(hardware: Hardware, override: str, machine: Machine) -> dict[s
     return {name: value for name, value in variables.items() if value}
 
 
-class Conduct(Struct, frozen=True, kw_only=True):
-    dry_run: bool = False
-    verify: bool = True
-    force: bool = False  # rebuild even if every version would stay the same
-    announce: Callable[[SetupResult], None] | None = None  # gets the plan, before anything is installed
-
-
-class SetupOptions(Struct, frozen=True, kw_only=True):
-    python: str = ""  # a version or a path
-    gpu: str | None = None
-    rocm: str = ""
-    torch: str = ""
-    bitsandbytes: BitsandbytesChoice | None = None
-    upgrade: bool = False
-    conduct: Conduct = Conduct()
-
-
-def wishes_of(options: SetupOptions, earlier: Receipt | None) -> StackRequest:
+def stack_request(options: SetupOptions, earlier: Receipt | None) -> StackRequest:
     """What is not said stays as it was, but an upgrade frees the stack."""
     made = earlier.wishes if earlier else StackRequest()
     wishes = replace(made, bitsandbytes=options.bitsandbytes or made.bitsandbytes, python=options.python or made.python)
@@ -211,22 +204,24 @@ def wishes_of(options: SetupOptions, earlier: Receipt | None) -> StackRequest:
     return wishes
 
 
-def hardware_of(request: Request, options: SetupOptions, earlier: Receipt | None, session: Session) -> Choice:
+def hardware_for_request(
+    request: Request, options: SetupOptions, earlier: Receipt | None, session: Session
+) -> tuple[Hardware, bool]:
     is_cpu_lock = request.kind == "lock" and earlier and not earlier.hardware.targets
     if earlier and is_cpu_lock and options.gpu is None and not session.machine.selected:
-        return Choice(earlier.hardware, explicit=True)
-    return choose_hardware(options.gpu, earlier, session)
+        return earlier.hardware, True
+    return select_hardware(options.gpu, earlier, session)
 
 
 def is_as_asked(request: Request, venv: Path, receipt: Receipt, options: SetupOptions, session: Session) -> bool:
-    wishes = wishes_of(options, receipt)
-    if "/" in wishes.python and os.path.realpath(wishes.python) == os.path.realpath(venv / "bin" / "python"):
+    wishes = stack_request(options, receipt)
+    if "/" in wishes.python and os.path.realpath(wishes.python) == os.path.realpath(Venv(venv).python):
         wishes = replace(wishes, python="")
     return (
         not options.upgrade
         and satisfies_request(receipt, request)
         and satisfies_options(receipt, wishes)
-        and set(hardware_of(request, options, receipt, session).hardware.targets) == set(receipt.hardware.targets)
+        and set(hardware_for_request(request, options, receipt, session)[0].targets) == set(receipt.hardware.targets)
         and not changed_inputs(receipt)
     )
 

@@ -1,11 +1,12 @@
 """Every change to an environment: resolve, install, verify, commit."""
 
+import contextlib
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rocmenv.base import process
@@ -13,14 +14,23 @@ from rocmenv.base.cache import cached
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.process import in_background
+from rocmenv.base.venv import Venv
 from rocmenv.builds.jobs import build_wheel, check_toolchain
 from rocmenv.catalog.profile_schema import Profile, Run
 from rocmenv.contents.packages import cuda_linked
-from rocmenv.environment.cleanup import clean_up, on_network
+from rocmenv.environment.cleanup import clean_up, new_generation, on_network
 from rocmenv.environment.generations import ORIGINAL, Generations
 from rocmenv.environment.guard import write_guard
-from rocmenv.environment.locate import register
-from rocmenv.environment.receipt import LOCK_NAME, Package, Receipt, installed_versions, site_of, write_receipt
+from rocmenv.environment.locate import own_receipt, register
+from rocmenv.environment.receipt import (
+    LOCK_NAME,
+    Package,
+    Receipt,
+    installed_versions,
+    read_receipt,
+    versions_in,
+    write_receipt,
+)
 from rocmenv.environment.user_files import carry_over
 from rocmenv.environment.variables import link_dxg_library, write_hook
 from rocmenv.host.detect import read_machine
@@ -29,103 +39,138 @@ from rocmenv.install.resolution import Resolution, bans, files_of
 from rocmenv.install.stack import built_as_wheel
 from rocmenv.locks.format import as_text, lock_of
 from rocmenv.locks.portable import link_launcher
+from rocmenv.plan.candidates import next_stack
 from rocmenv.plan.conditions import ProfileContext, applicable, fill
+from rocmenv.plan.models import Candidate
 from rocmenv.session import Session
-from rocmenv.workflows.checking import check_failure, profile_of, receipt_context, run_checks
-from rocmenv.workflows.result import Action, SetupResult, result_of
-from rocmenv.workflows.state import Conduct, file_digests, wsl_variables
+from rocmenv.uv.pythons import fetch_python
+from rocmenv.workflows.checking import check_failure, profile_of, receipt_context, report_unchanged, run_checks
+from rocmenv.workflows.readiness import host_fault
+from rocmenv.workflows.result import Action, SetupResult, difference_between, result_of
+from rocmenv.workflows.state import SetupOptions, file_digests, wsl_variables
 
 _RUN_SECONDS = 600
 
 
-@dataclass(frozen=True)
-class Order:
-    plan: Resolution
-    receipt: Receipt
-    planned: SetupResult
-    installer: Installer
-    prepare: Callable[[], None] = lambda: None
-    next_stack: Callable[[Receipt], str] = lambda failed: ""
+class Proposal(Struct, frozen=True, kw_only=True):
+    """A change that is resolved, and not yet installed."""
+
+    resolution: Resolution
+    receipt: Receipt  # as far as it can be known
+    warnings: tuple[str, ...]
+    prepare: Callable[[], None]  # puts a checkout or a bundle's Python in place
+    other_candidates: Callable[[], Iterable[Candidate]] = tuple  # to suggest after a failed check
 
 
-def realize(order: Order, generations: Generations, conduct: Conduct, session: Session) -> SetupResult:
-    """Unless this is a dry run, the caller holds the environment's lock."""
-    if conduct.dry_run:
-        return order.planned
-    if conduct.announce:
-        conduct.announce(order.planned)
-    _require_toolchains(order, session)
-    link, earlier = generations.link, generations.current or generations.foreign
-    venv = generations.begin()
-    try:
-        clean_up(generations, sparing=venv)
-        require_space(order.plan, venv)
-        order.prepare()
-        receipt = _build(order, link, venv, session)
-        scan = in_background(_cuda_warnings, venv, order.plan, session)
-        receipt = run_checks(link, venv, receipt, session, run=conduct.verify)
-        warnings = (*order.planned.warnings[len(receipt.candidate.warnings) :], *scan.result())
-        replaces = receipt.status != "failed" or not earlier
-        if replaces:
-            _commit(generations, venv, receipt)
-    finally:
-        if generations.current != venv:
-            generations.discard(venv)
-    next_stack = order.next_stack(receipt) if receipt.status == "failed" else ""
-    error = check_failure(link, receipt, replaced=replaces, next_stack=next_stack)
-    action: Action = "installed" if replaces else "rejected"
-    difference = order.planned.difference
-    return result_of(action, link, receipt, session.config, difference=difference, warnings=warnings, error=error)
+# Gives None where the environment already is as it should be.
+Resolver = Callable[[Generations, SetupOptions, Session], Proposal | None]
 
 
-def _require_toolchains(order: Order, session: Session) -> None:
-    for job in order.plan.builds.values():
-        check_toolchain(job, order.plan.candidate, session, order.installer.target.python)
+def change_environment(
+    generations: Generations, resolve: Resolver, options: SetupOptions, session: Session
+) -> SetupResult:
+    """Resolve, install, verify, commit. setup, add, a repair and a lock differ only in `resolve`."""
+    link = generations.link
+    with contextlib.nullcontext() if options.dry_run else generations.locked(session.reporter):
+        proposal = resolve(generations, options, session)
+        if proposal is None:
+            return report_unchanged(link, link.resolve(), own_receipt(generations), options, session)
+        plan = _describe(proposal, generations, session)
+        if options.dry_run:
+            return plan
+        options.approve(plan)
+
+        is_first = not (generations.current or generations.foreign)
+        with new_generation(generations) as venv:
+            resolution = _install(proposal, link, venv, session)
+            receipt = _configure(resolution, proposal.receipt, link, venv, session)
+            cuda_scan = in_background(_cuda_warnings, venv, resolution, session)
+            receipt = run_checks(link, venv, receipt, session, run=options.verify)
+            warnings = (*proposal.warnings, *cuda_scan.result())
+            # A first environment is kept even if it fails, for doctor to examine.
+            accepted = is_first or receipt.status != "failed"
+            if accepted:
+                _commit(generations, venv, receipt)
+
+    advice = _advice(receipt, proposal, session) if receipt.status == "failed" else ""
+    error = check_failure(link, receipt, replaced=accepted, next_stack=advice)
+    action: Action = "installed" if accepted else "rejected"
+    return result_of(action, link, receipt, session.config, difference=plan.difference, warnings=warnings, error=error)
 
 
-def _build(order: Order, link: Path, venv: Path, session: Session) -> Receipt:
-    plan = _install(order.plan, order.installer, link, venv, session)
-    site = site_of(venv, plan.candidate.python)
-    receipt = replace(
-        order.receipt,
-        path=str(venv.resolve()),
-        packages=tuple(Package(*item) for item in sorted(installed_versions(site).items())),
-        inputs=file_digests(map(Path, order.receipt.inputs)),
-        node_caches=bool(order.receipt.hardware.targets) and (order.receipt.explicit_gpu or on_network(venv)),
+def _describe(proposal: Proposal, generations: Generations, session: Session) -> SetupResult:
+    venv, receipt = generations.current or generations.foreign, proposal.receipt
+    before, previous = versions_in(venv), read_receipt(venv) if venv else None
+    difference = difference_between(before, receipt.packages) if before else ()
+    plan = result_of(
+        "planned", generations.link, receipt, session.config, difference=difference, warnings=proposal.warnings
     )
-    replace_file(venv / LOCK_NAME, as_text(lock_of(plan, receipt, session.config.mirrors)))
-    if receipt.guard:
-        _guard(venv, plan, receipt)
-    receipt = with_runtimes_order(receipt, venv, session)
-    write_hook(venv, site, receipt)
-    if app := profile_of(receipt, session):
-        situation = receipt_context(link, venv, receipt, session)
-        write_profile_files(app, situation)
-        inside = (file.path for file in applicable(app.files, situation) if file.path.startswith("${venv}/"))
-        receipt = replace(receipt, written=tuple(fill(path.removeprefix("${venv}/"), situation) for path in inside))
-    return replace(receipt, written=(*receipt.written, *link_launcher(Generations(link).brought, venv)))
+    return replace(plan, new_changes=tuple(new for new in receipt.changes if previous and new not in previous.changes))
 
 
-def _install(plan: Resolution, installer: Installer, link: Path, venv: Path, session: Session) -> Resolution:
+def _advice(failed: Receipt, proposal: Proposal, session: Session) -> str:
+    """What to try after a failed check. No other stack mends a fault of the host, so that gets its own fix."""
+    if not failed.hardware.targets:
+        return ""
+    try:
+        return host_fault(failed, session) or next_stack(failed.candidate, proposal.other_candidates())
+    except RocmenvError:
+        return ""
+
+
+def _install(proposal: Proposal, link: Path, venv: Path, session: Session) -> Resolution:
+    """Make the venv and install the packages. The result has the stack's hashes and the built wheels."""
+    plan, candidate = proposal.resolution, proposal.resolution.candidate
+    python = plan.python or fetch_python(candidate.python, session.uv)
+    for job in plan.builds.values():
+        check_toolchain(job, candidate, session, python)
+    require_space(plan, venv)
+    proposal.prepare()
+
     session.reporter.step(f"Installing {len(plan.packages)} packages")
+    installer = Installer(session, candidate, python)
     installer.prefetch(plan.stack)
     installer.create(venv, link.parent.name if link.name.lstrip(".") == "venv" else link.name)
     # With the stack at hand, one call of uv does it all. Otherwise the rest goes in while the stack arrives.
     is_at_hand = all(file.wheel.exists() for file in plan.stack)
     if not is_at_hand:
-        _, plan = installer.with_builds(plan, lambda tried: installer.install_locked(tried, venv))
-    files = installer.downloads.finish(plan.stack)
+        _, plan = installer.with_builds(plan, partial(installer.install_locked, venv=venv))
+    files = session.downloads.finish(plan.stack)
     plan = replace(plan, stack=tuple(built_as_wheel(file, session.catalog.rules, installer.target) for file in files))
     wheels = plan.stack_wheels.values()
     if is_at_hand:
-        _, plan = installer.with_builds(plan, lambda tried: installer.install_locked(tried, venv, wheels))
+        _, plan = installer.with_builds(plan, partial(installer.install_locked, venv=venv, wheels=wheels))
     else:
         installer.install_wheels(wheels, venv)
     for name, job in plan.builds.items():
-        wheel = build_wheel(job, plan.candidate, venv, session)
+        wheel = build_wheel(job, candidate, venv, session)
         installer.install_wheels([wheel], venv)
         plan = replace(plan, built_wheels=plan.built_wheels | {name: str(wheel)})
-    return installer.with_builds(plan, lambda tried: installer.install_projects(tried, venv))[1]
+    return installer.with_builds(plan, partial(installer.install_projects, venv=venv))[1]
+
+
+def _configure(resolution: Resolution, draft: Receipt, link: Path, venv: Path, session: Session) -> Receipt:
+    """Write the lock, the guard, the start-up hook and the profile's files."""
+    site = Venv(venv).site_for(resolution.candidate.python)
+    receipt = replace(
+        draft,
+        path=str(venv.resolve()),
+        packages=tuple(Package(*item) for item in sorted(installed_versions(site).items())),
+        inputs=file_digests(map(Path, draft.inputs)),
+        node_caches=bool(draft.hardware.targets) and (draft.explicit_gpu or on_network(venv)),
+    )
+    replace_file(venv / LOCK_NAME, as_text(lock_of(resolution, receipt, session.config.mirrors)))
+    if receipt.guard:
+        _guard(venv, resolution, receipt)
+    receipt = with_runtimes_order(receipt, venv, session)
+    write_hook(venv, site, receipt)
+    written: list[str] = []
+    if profile := profile_of(receipt, session):
+        context = receipt_context(link, venv, receipt, session)
+        write_profile_files(profile, context)
+        inside = (file.path for file in applicable(profile.files, context) if file.path.startswith("${venv}/"))
+        written = [fill(path.removeprefix("${venv}/"), context) for path in inside]
+    return replace(receipt, written=(*written, *link_launcher(Generations(link).brought, venv)))
 
 
 def _guard(venv: Path, plan: Resolution, receipt: Receipt) -> None:
@@ -140,7 +185,7 @@ def _guard(venv: Path, plan: Resolution, receipt: Receipt) -> None:
 
 def _cuda_warnings(venv: Path, plan: Resolution, session: Session) -> list[str]:
     rules = session.catalog.rules
-    scan = partial(cuda_linked, site_of(venv, plan.candidate.python), rules)
+    scan = partial(cuda_linked, Venv(venv).site_for(plan.candidate.python), rules)
     files = (plan.locked, plan.stack, rules.groups, plan.candidate.python)
     is_fixed = not (plan.builds or plan.recipe.projects) and all(map(files_of, plan.locked))
     linked = cached("cuda-links", files, dict[str, tuple[str, ...]], scan) if is_fixed else scan()
@@ -175,7 +220,7 @@ def write_profile_files(app: Profile, situation: ProfileContext) -> None:
 
 def _run(run: Run, situation: ProfileContext) -> None:
     venv = Path(situation.venv)
-    command = [str(venv / "bin" / "python"), "-I", *(fill(argument, situation) for argument in run.python)]
+    command = [str(Venv(venv).python), "-I", *(fill(argument, situation) for argument in run.python)]
     done = process.run(command, cwd=venv, timeout=_RUN_SECONDS)
     if done.returncode:
         said = "\n".join(f"  {line}" for line in (done.stderr or done.stdout).splitlines()[-8:])
@@ -191,7 +236,7 @@ def with_runtimes_order(receipt: Receipt, venv: Path, session: Session) -> Recei
     """
     if not (receipt.hardware.wsl and receipt.hardware.other_targets and (venv / "bin/rocminfo").exists()):
         return receipt
-    link_dxg_library(site_of(venv, receipt.candidate.python))
+    link_dxg_library(Venv(venv).site_for(receipt.candidate.python))
     path = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])
     machine = read_machine(session.catalog, environ=os.environ | {"PATH": path})
     if machine.rocminfo != "whole" or all(gpu.index is None for gpu in machine.gpus):

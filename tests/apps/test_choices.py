@@ -9,18 +9,19 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.results import Check, Reporter
 from rocmenv.config.config import load_config
 from rocmenv.doctor.config import config_findings
-from rocmenv.installables.application import open_application
+from rocmenv.environment.receipt import Request
+from rocmenv.installables.project import open_installable
+from rocmenv.installables.request import Goal
 from rocmenv.plan.conditions import ProfileContext, next_steps, profile_context
-from rocmenv.plan.models import Hardware, Pythons, StackRequest
+from rocmenv.plan.models import Hardware, StackRequest
 from rocmenv.session import Session
 from rocmenv.workflows.transaction import write_profile_files
 from tests.apps.upstreams import EXLLAMAV2_WHEELS, model_vllm
 
-PYTHONS = Pythons((), can_fetch=True)
-
 
 @pytest.fixture
-def choose(catalog, index, upstreams):
+def choose(catalog, index, upstreams, monkeypatch):
+    monkeypatch.setattr("rocmenv.installables.base.can_fetch_python", lambda config: True)
     index.add("exllamav2", "0.3.2", ["torch>=2.2.0"])
     for version in "0.0.9", "1.7.4":
         index.add("exllamav3", version, ["torch>=2.6.0"])
@@ -29,10 +30,14 @@ def choose(catalog, index, upstreams):
         mirrors = [*map("=".join, index.mirrors), *upstreams.mirror.split()]
         context = Session(catalog, load_config(index.pypi_url, mirrors, lambda url: False), Reporter())
         hardware = Hardware(targets=(target,) if target != "cpu" else (), gpu_count=gpus, system_rocm=system_rocm)
-        subject = open_application(None, name, extras, specifier, context)
-        candidate = next(subject.candidates(hardware, StackRequest(**wishes), PYTHONS))
+        request = Request(kind="application", name=name, extras=extras, specifier=specifier)
+        goal = Goal(
+            request=request, hardware=hardware, explicit_gpu=True, wishes=StackRequest(**wishes), interpreters={}
+        )
+        subject = open_installable(goal, context)
+        candidate = next(subject.candidates(goal.wishes))
         situation = profile_context(catalog, candidate, hardware, env=name, checkout=subject.checkout)
-        return candidate, subject.recipe(candidate), "\n".join(next_steps(subject.app, situation))
+        return candidate, subject.requirements(candidate), "\n".join(next_steps(subject.profile, situation))
 
     return choose
 

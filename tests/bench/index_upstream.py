@@ -19,10 +19,11 @@ from rocmenv.config.config import user_sources
 from rocmenv.indexes.http import Transport, with_retries
 from rocmenv.indexes.metadata import fetch_metadata
 from rocmenv.indexes.pages import parse_page
+from rocmenv.uv.runner import default_index
 from tests.bench.index_files import Listed
 
 # Read on import, before any test isolates the environment.
-UPSTREAM = user_sources(lambda url: False).main_index.rstrip("/")
+UPSTREAM = (user_sources(lambda url: False).index_url or default_index()).rstrip("/")
 CACHE = Path(os.environ.get("ROCMENV_BENCH_CACHE") or Path(tempfile.gettempdir()) / f"rocmenv-bench-{os.getuid()}")
 _CERTIFICATES = os.environ.get("SSL_CERT_FILE") or True
 _PAGE_SECONDS = 3 * 3600

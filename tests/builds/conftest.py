@@ -5,10 +5,10 @@ import venv
 import pytest
 
 from rocmenv.base.results import Reporter
+from rocmenv.base.venv import Venv
 from rocmenv.builds import toolchain as rocm
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.cli.main import main
-from rocmenv.contents.distributions import site_packages
 from rocmenv.plan.models import Candidate, Release
 from rocmenv.session import Session
 from tests.bench.index import BenchIndex
@@ -57,7 +57,7 @@ def make_venv(tmp_path):
     def make(torch="2.4.0+rocm5.2", hip="5.2.21151", name="env"):
         folder = tmp_path / name
         venv.create(folder, symlinks=True)
-        write_files(site_packages(folder), torch_files(torch, hip=hip))
+        write_files(Venv(folder).site_packages, torch_files(torch, hip=hip))
         return folder
 
     return make

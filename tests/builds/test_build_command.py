@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from rocmenv.base.files import cache_dir
+from rocmenv.base.venv import Venv
 from rocmenv.cli.main import main
 from rocmenv.contents.code_objects import gpu_targets
-from rocmenv.contents.distributions import site_packages
 from rocmenv.contents.elf import read_elf
 from tests.builds import samples
 
@@ -118,7 +118,7 @@ def test_a_package_without_torch_finds_the_sdks_libraries_by_itself(tmp_path, re
     assert snapshot(env) == untouched
 
     samples.install(built["wheel"], env)
-    site = site_packages(env)
+    site = Venv(env).site_packages
     library = site / "llama_cpp/lib/libggml-hip.so"
     runtime = site / "_rocm_sdk_core/lib" / next(name for name in read_elf(library).needed if "amdhip64" in name)
     runtime.parent.mkdir(parents=True)

@@ -7,9 +7,10 @@ import pytest
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.contents.distributions import read_distributions, site_packages
+from rocmenv.contents.distributions import read_distributions
 from rocmenv.contents.packages import cuda_linked
 
 METADATA = (
@@ -25,7 +26,7 @@ def write(folder, files):
 
 
 def test_it_agrees_with_importlib_on_this_environment():
-    site = site_packages(Path(sys.prefix))
+    site = Venv(Path(sys.prefix)).site_packages
     theirs = importlib.metadata.distributions(path=[str(site)])
     expected = sorted((canonicalize_name(found.name), found.version, tuple(found.requires or ())) for found in theirs)
     assert [(found.name, found.version, found.requires) for found in read_distributions(site)] == expected
@@ -78,12 +79,12 @@ def test_files_libraries_and_origin(tmp_path):
 def test_the_interpreters_own_site_packages_wins_and_then_the_newest(tmp_path, config, expected):
     write(tmp_path, {"pyvenv.cfg": config} | {f"lib/python3.{minor}/site-packages/x": "" for minor in (9, 10, 12)})
     (tmp_path / "lib/python3.1").symlink_to("python3.10")
-    assert site_packages(tmp_path) == tmp_path / "lib" / expected / "site-packages"
+    assert Venv(tmp_path).site_packages == tmp_path / "lib" / expected / "site-packages"
 
 
 def test_a_folder_that_is_no_environment_is_refused(tmp_path):
     with pytest.raises(UsageError, match="is not a Python environment"):
-        site_packages(tmp_path)
+        _ = Venv(tmp_path).site_packages
     with pytest.raises(UsageError, match="No such file"):
         read_distributions(tmp_path / "absent")
 

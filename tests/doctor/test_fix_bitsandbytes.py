@@ -19,7 +19,8 @@ from rocmenv.contents.distributions import EDITS_FILE
 from rocmenv.doctor.diagnosis import diagnose
 from rocmenv.indexes.wheel_cache import store_folder
 from rocmenv.session import Session
-from rocmenv.workflows.repair import Repair, fix
+from rocmenv.workflows.repair import Repair, repair_venv
+from rocmenv.workflows.state import SetupOptions
 from tests.bench.index_pypi import LINUX
 from tests.bench.machines import SimulatedMachine
 from tests.doctor.venvs import CATALOG, Venv, facts_of, findings_of, hip_library, put, said
@@ -133,7 +134,8 @@ def test_the_guard_keeps_pip_off_it(rocmenv, index, stack, version):
 
 
 def repaired(index, folder, ask):
-    return fix(folder, Repair(gpu="gfx1100"), ask, Session(Catalog(), index.sources(), Reporter()), verify=False)
+    options = SetupOptions(gpu="gfx1100", verify=False, approve=ask)
+    return repair_venv(folder, Repair(), options, Session(Catalog(), index.sources(), Reporter()))
 
 
 def test_the_plan_that_was_agreed_to_is_the_one_installed(index, tmp_path):
@@ -142,7 +144,7 @@ def test_the_plan_that_was_agreed_to_is_the_one_installed(index, tmp_path):
     folder = foreign(index, tmp_path, MIDDLE, "wants-lacking")
     shown = []
 
-    def ask(planned, repair):
+    def ask(planned):
         assert not list(store_folder().glob("**/torch-*"))
         shown.append({package.name: package.version for package in planned.packages})
         index.add("lacking", "2.0")
@@ -159,4 +161,4 @@ def test_an_index_out_of_reach_does_not_move_torch(index, tmp_path, monkeypatch)
     folder = foreign(index, tmp_path, beyond.name, "plain")
     index.fail(r"/whl/rocm7\.2/", 500)
     with pytest.raises(NetworkError):
-        repaired(index, folder, lambda planned, repair: pytest.fail("another torch was offered"))
+        repaired(index, folder, lambda planned: pytest.fail("another torch was offered"))

@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 from rocmenv.base.files import replace_file
-from rocmenv.contents.distributions import site_packages
+from rocmenv.base.venv import Venv
 from rocmenv.contents.elf import find_section, open_binary
 from tests.bench import standin
 from tests.bench.index import BenchIndex
@@ -87,7 +87,7 @@ def radeon_setup(radeon_owner):
 @pytest.fixture
 def bitsandbytes(radeon_owner, radeon_setup):
     prefix = radeon_owner.rocmenv("run", "axolotl", "--", "printenv", "VIRTUAL_ENV").strip()
-    return site_packages(Path(prefix)) / "bitsandbytes"
+    return Venv(Path(prefix)).site_packages / "bitsandbytes"
 
 
 @contextmanager

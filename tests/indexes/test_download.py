@@ -99,7 +99,8 @@ def test_the_next_run_goes_on_where_one_failed(server, fetch, break_off, sha256)
 def test_the_next_run_goes_on_where_one_was_killed(server, fetch, target):
     server.fail("", "stall", times=1, after=0.9)
     code = (
-        "import sys, pathlib; from rocmenv.indexes.download import *; from rocmenv.settings import Sources;"
+        "import sys, pathlib; from rocmenv.indexes.download import *;"
+        "from rocmenv.config.config import IndexConfig as Sources;"
         "download(IndexClient(Sources()), sys.argv[1], pathlib.Path(sys.argv[2]))"
     )
     with subprocess.Popen([sys.executable, "-c", code, f"{server.url}/a.whl", target]) as run:

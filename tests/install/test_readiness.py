@@ -13,11 +13,12 @@ from rocmenv.base.results import Check
 from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.contents.loader import Loader
 from rocmenv.host.detect import read_machine
+from rocmenv.installables.base import available_pythons
 from rocmenv.plan.limits import by_preference
 from rocmenv.plan.models import Candidate, Hardware, Release, StackRequest
 from rocmenv.uv import pythons
 from rocmenv.workflows import create as transaction
-from rocmenv.workflows.state import Conduct
+from rocmenv.workflows.state import SetupOptions
 from tests.bench.cli import PYTHON
 from tests.bench.machines import SimulatedMachine
 from tests.doctor.venvs import BUNDLED, CATALOG, PER_GPU, put
@@ -36,7 +37,7 @@ def context_on(tmp_path):
         simulated = SimulatedMachine(gpus, distribution)
         root = simulated.write(tmp_path / "root")
         machine = read_machine(CATALOG, root, simulated.environ(root) | variables)
-        return SimpleNamespace(catalog=CATALOG, machine=machine, sources=SimpleNamespace(uv_options={}))
+        return SimpleNamespace(catalog=CATALOG, machine=machine, config=SimpleNamespace(uv_options={}))
 
     return context_on
 
@@ -46,13 +47,13 @@ def judged(context, chosen=None, files=("torch", "triton"), gpus=None, python=Pa
     from rocmenv.workflows.readiness import Readiness
 
     chosen = chosen or candidate()
-    plan = SimpleNamespace(candidate=chosen, stack=[SimpleNamespace(name=name) for name in files])
-    readiness = Readiness(Hardware(targets=gpus or chosen.kernel_targets), Conduct(**conduct), context)
+    plan = SimpleNamespace(candidate=chosen, python=python, stack=[SimpleNamespace(name=name) for name in files])
+    readiness = Readiness(Hardware(targets=gpus or chosen.kernel_targets), SetupOptions(**conduct), context)
     try:
-        readiness.require(plan, python)
+        readiness.require(plan)
     except RocmenvError as error:
         return error
-    return readiness.warnings(plan, python)
+    return readiness.warnings(plan)
 
 
 @pytest.fixture
@@ -169,7 +170,7 @@ def test_a_python_with_headers_comes_first(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{bare.parent}:{whole.parent}")
     assert pythons.installed_pythons()["3.12"] == whole
     interpreters = {"3.12": bare, "3.13": installation(tmp_path / "c", "3.13")}
-    available = pythons.available_pythons(interpreters, SimpleNamespace(uv_options={}))
+    available = available_pythons(interpreters, SimpleNamespace(uv_options={}))
     assert by_preference(STACKS[PER_GPU], ProfileLimits(), available, "")[:2] == ["3.13", "3.12"]
 
 

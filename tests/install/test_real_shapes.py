@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from rocmenv.base.results import Reporter
 from rocmenv.builds.workspace import Workspace
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.contents.distributions import site_packages
 from rocmenv.install.resolution import TargetPython
 from rocmenv.install.stack import StackIndex
 from rocmenv.plan.builds import BuildSpec, build_spec
@@ -52,7 +51,7 @@ def test_the_life_of_an_environment_whose_compiler_has_unpacked_itself(rocmenv, 
     assert set(CORE_SCRIPTS) <= set(os.listdir(env / "bin"))
     assert versions(rocmenv.json("add", "--env", env, "rocm[devel]", "--no-verify"))["rocm-sdk-devel"] == ROCM
     run(env / "bin/amdclang++")
-    assert (site_packages(env) / "_rocm_sdk_devel/lib/libamdhip64.so").is_file()
+    assert (Venv(env).site_packages / "_rocm_sdk_devel/lib/libamdhip64.so").is_file()
 
     rocmenv.setup(*OPTIONS, gpu="gfx1201")
     run(env / "bin/python", "-c", "import torch")

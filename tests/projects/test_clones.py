@@ -7,8 +7,8 @@ import pytest
 from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.installables.project import open_folder
-from rocmenv.plan.models import Hardware, Pythons, StackRequest
+from rocmenv.plan.models import StackRequest
+from tests.projects.support import open_folder
 
 PACKAGE = '[project]\nname = "{}"\ndependencies = ["torch"]\noptional-dependencies.own = ["peft"]\n[build-system]'
 
@@ -27,16 +27,13 @@ def catalog(write):
 
 
 def best_recipe(subject):
-    candidates = subject.candidates(
-        Hardware(targets=("gfx1100",)), StackRequest(), Pythons(("3.12.1",), can_fetch=False)
-    )
-    return subject.recipe(next(candidates))
+    return subject.requirements(next(subject.candidates(StackRequest())))
 
 
 def test_an_axolotl_clone_is_installed_from_its_folder_with_axolotl_s_checks(write, context):
     folder = write("renamed/pyproject.toml", PACKAGE.format("axolotl")).parent
     subject = open_folder(Path("renamed"), (), context)
-    assert "axolotl-train" in [check.id for check in subject.app.checks]
+    assert "axolotl-train" in [check.id for check in subject.profile.checks]
     assert [project.location for project in best_recipe(subject).projects] == [str(folder)]
 
 
@@ -73,4 +70,4 @@ def test_a_checkout_is_read_as_its_profile_says(write, context, folder, files):
 def test_a_like_name_is_not_enough(write, context, folder, files):
     for name, content in files.items():
         write(f"{folder}/{name}", content)
-    assert open_folder(Path(folder), (), context).app is None
+    assert open_folder(Path(folder), (), context).profile is None

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from rocmenv.base.errors import UsageError
-from rocmenv.installables.project import open_folder
 from rocmenv.plan.models import LocalProject
+from tests.projects.support import open_folder
 
 APP = """
     [project]

@@ -21,7 +21,7 @@ os.rename(file.name, os.environ["PIDS"])
 
 def run(venv, *scripts, timeout=60, reporter=None, **fields):
     checks = tuple(ProfileCheck(id=f"check-{n}", script=script, timeout=timeout) for n, script in enumerate(scripts))
-    return verify(Verification(venv, app_checks=checks, **fields), progress or Reporter())
+    return verify(Verification(venv, app_checks=checks, **fields), reporter or Reporter())
 
 
 def assert_all_ended(pids_file):
