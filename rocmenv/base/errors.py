@@ -34,3 +34,8 @@ class NotOnIndexError(CandidateError):
 
 class PythonUnavailableError(CandidateError):
     """A Python is not installed, and could not be fetched."""
+
+
+def disk_full(summary: str) -> RocmenvError:
+    hint = "Free some space (`rocmenv prune` may help), or set ROCMENV_HOME to a folder on a larger disk."
+    return RocmenvError("no-disk-space", summary, hint)

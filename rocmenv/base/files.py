@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 
@@ -88,3 +89,8 @@ def scratch_folder() -> Iterator[Path]:
             yield Path(folder)
     finally:
         os.close(held)
+
+
+def url_path(url: str) -> Path:
+    """The path in a URL: for a file: URL the local file, and for any other a path that ends in the file's name."""
+    return Path(unquote(urlsplit(url).path, errors="surrogateescape"))

@@ -46,4 +46,8 @@ def convert(data: object, kind: type[T], path: Path, key: str = "") -> T:
         problem, _, below = str(error).partition(" - at `$")
         where = (key + below.rstrip("`")).lstrip(".")
         summary = f"{path}: {where}: {problem}." if where else f"{path}: {problem}."
-        raise UsageError("invalid-entry", summary, "Correct that key; rocmenv's docs list the valid ones.") from error
+        raise UsageError("invalid-entry", summary, "Correct that key.") from error
+
+
+def in_units(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

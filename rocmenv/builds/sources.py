@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs
 
 from packaging.version import Version
 
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import NotOnIndexError, UsageError
-from rocmenv.base.files import cache_dir, data_dir, file_sha256
+from rocmenv.base.files import cache_dir, data_dir, file_sha256, url_path
 from rocmenv.base.results import Reporter
 from rocmenv.indexes.download import download
 from rocmenv.indexes.git import Mirrors, current_commits, fetch_commit
@@ -96,7 +96,7 @@ def _download_sdist(order: BuildSpec, pin: str, session: Session) -> Path:
 def given_source(text: str, reporter: Reporter, mirrors: Mirrors = ()) -> SourceTree | None:
     """None if it is neither a URL nor anything on the disk."""
     if text.startswith("file://") and "@" not in text and "#" not in text:
-        text = unquote(urlsplit(text).path)
+        text = str(url_path(text))
     path = Path(text).expanduser()
     if text and os.path.exists(path):
         return _folder(path.resolve()) if path.is_dir() else _file(path.resolve())

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from rocmenv.base import process
 from rocmenv.base.credentials import without_credentials
-from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.errors import RocmenvError, UsageError, disk_full
 from rocmenv.base.files import cache_dir, replace_file
 from rocmenv.base.results import Reporter
 from rocmenv.base.text import convert, read_text, read_toml
@@ -44,8 +44,7 @@ class Workspace:
         self.tools = folder / "tools"
         self.python = Venv(self.tools).python
         self._asked: list[str] = []
-        rules = session.catalog.rules
-        self._kept_out = {*rules.family_names, *rules.triton_names, *rules.cuda_runtime_names, *rules.replaced_names}
+        self._kept_out = session.catalog.rules.kept_from_builds
         session.uv.run(["venv", "--python", Venv(venv).python, self.tools], doing="making a build environment")
 
     def show_environment(self) -> None:
@@ -120,8 +119,7 @@ class Workspace:
             hint = "Correct build-system.requires in its pyproject.toml."
             raise UsageError("invalid-source", f"The build requirement {text!r} is not valid.", hint) from None
         rules, name = self._session.catalog.rules, canonicalize_name(requirement.name)
-        is_cuda = rules.is_cuda_runtime(name) or rules.is_cuda_url(requirement.url or "")
-        return not (is_cuda or name in self._kept_out or rules.is_family(name))
+        return not (rules.could_bring_cuda(name) or rules.is_cuda_url(requirement.url or ""))
 
 
 def read_build_system(root: Path) -> BuildSystem:
@@ -186,8 +184,7 @@ class Steps:
 
     def _error(self, output: str, returncode: int) -> RocmenvError:
         if "No space left on device" in output:
-            hint = "Free some space, or set ROCMENV_HOME to a folder on a larger disk."
-            return RocmenvError("no-disk-space", f"The disk filled up while building {self._name}.", hint)
+            return disk_full(f"The disk filled up while building {self._name}.")
         log = cache_dir() / "builds" / "logs" / (re.sub(r"[^\w.-]", "_", Path(self._name).name)[:100] + ".log")
         replace_file(log, without_credentials("".join(self._log)))
         hint = f"The whole log is in {log}."

@@ -126,7 +126,9 @@ def reject_unknown_builds(app: Profile, known: Callable[[], Collection[str]]) ->
 
 def validation_error(path: Path, key: str, problem: str) -> UsageError:
     return UsageError(
-        "invalid-entry", f"{path}: {key}: {problem}.", "Correct that key; docs/profiles.md describes each."
+        "invalid-entry",
+        f"{path}: {key}: {problem}.",
+        "Correct that key. `rocmenv profiles NAME` gives the files of examples.",
     )
 
 
@@ -209,3 +211,9 @@ def _requirement_problem(text: str) -> str:
     except InvalidRequirement:
         return f"`{text}` is not a requirement, such as numpy>=2 or name @ URL"
     return ""
+
+
+def recorded_profile(profiles: Mapping[str, Profile], reference: str) -> Profile | None:
+    """The profile that a receipt names, unless its file has been deleted since."""
+    is_gone = "/" in reference and not Path(reference).exists()
+    return find_profile(profiles, reference) if reference and not is_gone else None

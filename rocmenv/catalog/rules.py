@@ -146,6 +146,15 @@ class Rules:
         """Those that are swapped, dropped or built unless a case says otherwise."""
         return frozenset(name for name, rule in self.packages.items() if rule.action != "keep")
 
+    @cached_property
+    def kept_from_builds(self) -> frozenset[str]:
+        """The names that no build may fetch from an ordinary index, since each could bring CUDA."""
+        return frozenset({*self.family_names, *self.triton_names, *self.cuda_runtime_names, *self.replaced_names})
+
+    def could_bring_cuda(self, name: str) -> bool:
+        """Whether a name is kept from builds, be it spelt out or known only by a pattern."""
+        return name in self.kept_from_builds or self.is_family(name) or self.is_cuda_runtime(name)
+
     def _group(self, name: str) -> _Matcher:
         if name not in self._matchers:
             group = self.groups[name]

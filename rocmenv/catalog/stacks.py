@@ -14,6 +14,7 @@ Layout = Literal["bundled", "all-devices", "per-gpu", "cpu"]
 Python = Annotated[str, Meta(pattern=r"^3\.\d{1,2}t?$")]
 Pin = Annotated[str, Meta(pattern=r"^(\d{1,4}(\.\d{1,4}){1,3}((a|b|rc)\d+)?)?$")]
 CPU = "cpu"
+COMPANIONS = ("torchvision", "torchaudio")
 
 
 class Stack(Struct, frozen=True, kw_only=True):
@@ -42,6 +43,11 @@ class Stack(Struct, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return f"{self.torch}+{self.local}"
+
+    @property
+    def label(self) -> str:
+        """The version of its torch, or nothing for a stack without one."""
+        return self.name if self.torch else ""
 
 
 def load_stacks(folders: tuple[Path, ...]) -> tuple[Stack, ...]:

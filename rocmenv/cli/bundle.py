@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from rocmenv.base.text import in_units
 from rocmenv.cli.console import add_json_option, show
 from rocmenv.cli.options import add_environment_argument, add_source_options, session_from
 from rocmenv.environment.locate import locate
-from rocmenv.install.installer import in_units
 from rocmenv.workflows.bundle import Bundled, bundle
 
 # Older `hf` commands know no kernel repositories, and only a fetch by branch lets `kernels` find a version offline.

@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from rocmenv import __version__
-from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.errors import RocmenvError, UsageError, disk_full
 from rocmenv.cli.console import show_error
 
 # Each name is a module here with `configure(parser)` and `execute(args) -> int`. Only the chosen one is imported.
@@ -57,8 +57,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def _from_os_error(error: OSError) -> RocmenvError:
     where = f": {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        hint = "Free some space, or set ROCMENV_HOME to a folder on a larger disk."
-        return RocmenvError("no-disk-space", f"The disk is full{where}.", hint)
+        return disk_full(f"The disk is full{where}.")
     return RocmenvError("os-error", f"{error.strerror or error}{where}.", "Check that path and its permissions.")
 
 

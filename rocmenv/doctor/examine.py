@@ -14,8 +14,7 @@ from rocmenv.base.results import Check, Reporter
 from rocmenv.base.text import read_text
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.profile_schema import Profile
-from rocmenv.catalog.profiles import find_profile
+from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.distributions import read_distributions
 from rocmenv.contents.loader import Loader, read_amdsmi, read_libraries
 from rocmenv.contents.models import Contents, Interpreter, ReceiptFacts
@@ -79,7 +78,10 @@ def _can_run(contents: Contents) -> bool:
 
 
 def _self_test(env: DoctorContext, environ: dict[str, str], reporter: Reporter) -> tuple[Check, ...]:
-    recorded, app = env.contents.recorded, _app(env.contents, env.catalog)
+    recorded, app = (
+        env.contents.recorded,
+        recorded_profile(env.catalog.profiles, env.contents.recorded.app if env.contents.recorded else ""),
+    )
     # No targets would mean the CPU, so a machine without a GPU names one that is absent.
     targets = () if recorded and recorded.for_cpu else env.kernel_targets or ("absent",)
     verification = Verification(
@@ -95,12 +97,6 @@ def _self_test(env: DoctorContext, environ: dict[str, str], reporter: Reporter) 
     return verify(verification, reporter)
 
 
-def _app(contents: Contents, catalog: Catalog) -> "Profile | None":
-    name = contents.recorded.app if contents.recorded else ""
-    is_gone = "/" in name and not Path(name).exists()
-    return find_profile(catalog.profiles, name) if name and not is_gone else None
-
-
 def with_config(facts: Facts, config: Path, catalog: Catalog) -> Facts:
     contents = facts.contents
     if not contents:
@@ -108,7 +104,7 @@ def with_config(facts: Facts, config: Path, catalog: Catalog) -> Facts:
     installed = {package.name: package.version for package in contents.packages}
     here = tuple(dict.fromkeys(gpu.gfx for gpu in facts.machine.selected))
     targets = contents.recorded.targets if contents.recorded else here
-    app = _app(contents, catalog)
+    app = recorded_profile(catalog.profiles, contents.recorded.app if contents.recorded else "")
     found = check_config(config, catalog, installed, targets, contents.name, app=app, checks=facts.checks)
     return structs.replace(facts, config=found)
 
@@ -193,7 +189,7 @@ class ContentsReader:
 
     def _recorded(self, receipt: Receipt) -> ReceiptFacts:
         stack = receipt.candidate.stack
-        torch = stack.name if stack.torch else ""
+        torch = stack.label
         return ReceiptFacts(
             torch=torch, targets=receipt.hardware.targets, app=receipt.app, drift=drift(self._venv, receipt)
         )

@@ -9,20 +9,20 @@ from packaging.specifiers import InvalidSpecifier
 from rocmenv.base.requirements import minor_of, version_matches
 from rocmenv.base.results import Check, Finding
 from rocmenv.catalog.builds import Flaw
+from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import has_code_for
 from rocmenv.contents.models import InstalledPackage, is_torch_library
 from rocmenv.doctor.context import DoctorContext, listed, quoted
 from rocmenv.doctor.torch import pulled_in_by, size_of
 from rocmenv.plan.bitsandbytes import built_with, flaw_of, loader_choice, wanted_library
 
-_COMPANIONS = ("torchvision", "torchaudio")
 _BUILT_FOR_ROCM = re.compile(r"rocm(\d+\.\d+)")
 _BUILT_FOR_TORCH = re.compile(r"\+.*torch(\d\.\d+)")
 _HIP_RUNTIME = re.compile(r"libamdhip64\.so\.(\d+)")
 
 
 def companions(env: DoctorContext) -> Iterator[Finding]:
-    for package in filter(None, map(env.contents.package, _COMPANIONS)):
+    for package in filter(None, map(env.contents.package, COMPANIONS)):
         both = f"{package.label} is installed beside torch {env.torch_version}"
         if reasons := [*_cuda_signs(env, package), *_other_build(env, package), *_other_release(env, package)]:
             yield env.found("torch-companion-mismatch", [both, *reasons], package=package.name)
@@ -62,7 +62,7 @@ def _other_build(env: DoctorContext, package: InstalledPackage) -> Iterator[str]
     if runtimes and env.hip.partition(".")[0] not in runtimes:
         yield f"It links HIP {min(runtimes)}, and torch brings HIP {env.hip}"
     elif (
-        package.name in _COMPANIONS
+        package.name in COMPANIONS
         and (rocm := _BUILT_FOR_ROCM.search(package.version))
         and rocm[1] != minor_of(env.rocm)
     ):

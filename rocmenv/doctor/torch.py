@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from rocmenv.base.requirements import glob_matches, version_matches
 from rocmenv.base.results import Finding
+from rocmenv.base.text import in_units
 from rocmenv.catalog.gpus import Combination, matching, override_value
 from rocmenv.contents.code_objects import has_code_for
 from rocmenv.contents.models import Contents, InstalledPackage
@@ -106,8 +107,7 @@ def pulled_in_by(contents: Contents, name: str) -> list[str]:
 
 
 def size_of(packages: Iterable[InstalledPackage]) -> str:
-    size = sum(package.size for package in packages)
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+    return in_units(sum(package.size for package in packages))
 
 
 def drift(env: DoctorContext) -> Iterator[Finding]:

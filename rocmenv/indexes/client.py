@@ -10,8 +10,9 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from rocmenv.base import cache
 from rocmenv.base.errors import NetworkError, UsageError
+from rocmenv.base.files import url_path
 from rocmenv.config.config import IndexConfig
-from rocmenv.indexes.http import Reply, Transport, local_path, origin_of, with_retries
+from rocmenv.indexes.http import Reply, Transport, origin_of, with_retries
 from rocmenv.indexes.metadata import fetch_metadata
 from rocmenv.indexes.pages import IndexFile, parse_page
 
@@ -80,7 +81,7 @@ class IndexClient:
 
     def _listing(self, index_url: str, name: str, absent: tuple[int, ...]) -> tuple[IndexFile, ...]:
         index_url = self.transport.remember_credentials(index_url)
-        if index_url.startswith("file:") and not local_path(index_url).is_dir():
+        if index_url.startswith("file:") and not url_path(index_url).is_dir():
             raise NetworkError("network", f"The index {index_url} is not a folder.", "Is its disk mounted?")
         root, mark, query = index_url.partition("?")
         url = f"{root.rstrip('/')}/{_project_name(name)}/{mark}{query}"

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import unquote, unquote_to_bytes, urljoin, urlsplit
+from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 
 import requests.adapters
 from msgspec import Struct
@@ -21,7 +21,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, ReadTimeoutError
 from rocmenv import __version__
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import NetworkError, RocmenvError, UsageError
-from rocmenv.base.files import cache_dir, replace_file
+from rocmenv.base.files import cache_dir, replace_file, url_path
 
 Origin = tuple[str, str, int]
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -147,12 +147,8 @@ class Reply(Struct, frozen=True):
         return body.getvalue()
 
 
-def local_path(url: str) -> Path:
-    return Path(unquote(urlsplit(url).path, errors="surrogateescape"))
-
-
 def local_reply(url: str, start: int, stop: int | None) -> Reply:
-    path = local_path(url)
+    path = url_path(url)
     if path.is_dir():
         path /= "index.html"
     if not path.is_file():

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import tomli
 import tomli_w
@@ -12,7 +11,7 @@ from msgspec import Struct
 from packaging.metadata import RawMetadata
 
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.files import scratch_folder
+from rocmenv.base.files import scratch_folder, url_path
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.config.config import IndexConfig
@@ -145,7 +144,7 @@ def _metadata(entry: Locked, client: IndexClient) -> RawMetadata | None:
 def index_file(entry: Locked, place: Locked) -> IndexFile:
     url = place.get("url") or Path(place["path"]).as_uri()
     return IndexFile(
-        filename=Path(place.get("name") or unquote(urlsplit(url).path)).name,
+        filename=Path(place.get("name") or url_path(url)).name,
         url=url,
         version=entry.get("version", ""),
         sha256=place.get("hashes", {}).get("sha256", ""),

@@ -11,8 +11,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from rocmenv.base.errors import NetworkError, RocmenvError
+from rocmenv.base.errors import NetworkError, RocmenvError, disk_full
 from rocmenv.base.files import cache_dir, scratch_folder
+from rocmenv.base.text import in_units
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.rules import requirement_for_import
 from rocmenv.indexes.wheel_cache import StackFile, store_folder
@@ -133,12 +134,7 @@ def require_space(plan: Resolution, venv: Path) -> None:
     for folder, size in needed.items():
         if size > (free := shutil.disk_usage(folder).free):
             summary = f"This needs about {in_units(size)} in {folder}, which has {in_units(free)} free."
-            hint = "Free some space (`rocmenv prune` may help), or set ROCMENV_HOME to a folder on a larger disk."
-            raise RocmenvError("no-disk-space", summary, hint)
-
-
-def in_units(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+            raise disk_full(summary)
 
 
 def _existing(path: Path) -> Path:

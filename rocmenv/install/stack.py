@@ -19,17 +19,16 @@ from rocmenv.base.files import scratch_folder
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.catalog.rules import Rules
-from rocmenv.catalog.stacks import Stack
+from rocmenv.catalog.stacks import COMPANIONS, Stack
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
 from rocmenv.indexes.metadata import MetadataUnavailableError
 from rocmenv.indexes.pages import IndexFile
 from rocmenv.indexes.wheel_cache import StackFile, stored_name
-from rocmenv.install.resolution import TargetPython
+from rocmenv.install.resolution import TargetPython, bans
 from rocmenv.uv.failures import UnsolvableError
 from rocmenv.uv.runner import write_lines
 
-COMPANIONS = ("torchvision", "torchaudio")
 _MAX_VERSIONS_TRIED = 8
 
 
@@ -221,9 +220,8 @@ def built_as_wheel(file: StackFile, rules: Rules, target: TargetPython) -> Stack
     folder = file.download_path.parent / "-".join(("for", *target.candidate.kernel_targets[:1]))
     if not any(folder.glob("*.whl")):
         with scratch_folder() as scratch:
-            names = (*rules.family_names, *rules.triton_names, *rules.cuda_runtime_names)
-            bans = write_lines(scratch / "bans.txt", [f"{name}<0" for name in names])
-            options: list[str | Path] = ["--python", target.interpreter, "-b", bans, "-o", scratch / "out"]
+            banned = write_lines(scratch / "bans.txt", bans(sorted(rules.kept_from_builds)))
+            options: list[str | Path] = ["--python", target.interpreter, "-b", banned, "-o", scratch / "out"]
             command: list[str | Path] = ["build", "--wheel", *options, file.download_path]
             target.uv.run(command, env=target.build_variables, doing=f"building {file.filename}")
             folder.mkdir(exist_ok=True)

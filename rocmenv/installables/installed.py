@@ -3,22 +3,22 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from rocmenv.base.credentials import without_credentials
+from rocmenv.base.files import url_path
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.base.venv import Venv
+from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.distributions import Distribution, read_distributions
 from rocmenv.contents.packages import cuda_linked
 from rocmenv.contents.wheels import repack
 from rocmenv.environment.receipt import Receipt, relocate_paths
-from rocmenv.install.stack import COMPANIONS
 from rocmenv.installables.base import Installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.bitsandbytes import BITSANDBYTES
@@ -194,7 +194,7 @@ def _has_rocm_code(found: Distribution) -> bool:
 def editable(found: Distribution) -> str:
     """The folder from which it runs; empty for an ordinary install."""
     origin = found.direct_url
-    return unquote(urlsplit(origin.url).path) if origin and origin.dir_info and origin.dir_info.editable else ""
+    return str(url_path(origin.url)) if origin and origin.dir_info and origin.dir_info.editable else ""
 
 
 def _clone(found: Distribution, built_at: Path) -> str:

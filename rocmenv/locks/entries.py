@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs
 
 import msgspec
 
 from rocmenv.base.credentials import MASK
 from rocmenv.base.errors import NetworkError
-from rocmenv.base.files import file_sha256
+from rocmenv.base.files import file_sha256, url_path
 from rocmenv.contents.distributions import Distribution
 from rocmenv.contents.wheels import repack, tag_of
 from rocmenv.indexes.wheel_cache import StackFile, stored_name
@@ -62,7 +62,7 @@ def tool_table(entry: Locked) -> Locked:
 def artifact_path(place: Locked) -> Path | None:
     if "path" in place:
         return Path(place["path"])
-    return Path(unquote(urlsplit(place["url"]).path)) if place["url"].startswith("file:") else None
+    return url_path(place["url"]) if place["url"].startswith("file:") else None
 
 
 def lost_its_token(place: Locked) -> bool:

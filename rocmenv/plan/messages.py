@@ -42,7 +42,7 @@ def _nothing_runs(catalog: Catalog, field: StackChoices) -> RocmenvError:
         return RocmenvError("mixed-gpus", summary, f"Set up for one kind at a time: --gpu {' or --gpu '.join(alone)}.")
     facts = [catalog.targets[target] for target in field.hardware.targets if target in catalog.targets]
     if not facts and field.hardware.targets:
-        hint = "Check the name with `rocmenv detect`. docs/catalog.md says how to add a GPU that is newer than rocmenv."
+        hint = "Check the name with `rocmenv detect`. For a GPU that is newer than rocmenv, upgrade rocmenv."
         return UsageError("unknown-target", f"The catalog has no GPU target named {field.gpus}.", hint)
     advice = next((each.unsupported for each in facts if each.unsupported), "")
     misfit = None if advice else _first(field.misfits)

@@ -27,7 +27,6 @@ from rocmenv.catalog.rules import Rules, requirement_for_import
 from rocmenv.projects.entries import ParsedRequirement, can_apply, parse_entry
 from rocmenv.projects.metadata import BuildSystem, Inspect, ProjectMetadata, shown
 from rocmenv.projects.pyproject import merge_extras
-from rocmenv.projects.translate import needs_stack
 from rocmenv.session import Session
 from rocmenv.uv.runner import write_lines
 
@@ -80,8 +79,8 @@ class Backend:
         self._root = scratch / "root"
         self._shadow = make_temp_copy(declared.folder, self._root)
         wanted = build_requirements(replace(declared, build_system=self._system))
-        self._tools = [entry.text for entry in wanted if not needs_stack(entry.name, rules)]
-        self._pretended = [entry.name.replace("-", "_") for entry in wanted if needs_stack(entry.name, rules)]
+        self._tools = [entry.text for entry in wanted if not rules.could_bring_cuda(entry.name)]
+        self._pretended = [entry.name.replace("-", "_") for entry in wanted if rules.could_bring_cuda(entry.name)]
         self._undeclared: list[str] = []
 
     def ask(self, install: InstallTools) -> ProjectMetadata:
@@ -102,7 +101,7 @@ class Backend:
     def _supply(self, module: str) -> None:
         self._undeclared.append(module)
         requirement = requirement_for_import(module)
-        if requirement and not needs_stack(requirement, self._rules):
+        if requirement and not self._rules.could_bring_cuda(requirement):
             self._tools.append(requirement)
         else:
             self._pretended.append(module)
@@ -189,7 +188,7 @@ def builds_in_isolation(declared: ProjectMetadata, rules: Rules) -> bool:
     imported = _TOP_LEVEL_IMPORT.findall(read_text(script)) if script.is_file() else []
     if not declared.isolated or any(map(rules.is_family, imported)):
         return False
-    return not any(needs_stack(entry.name, rules) for entry in build_requirements(declared))
+    return not any(rules.could_bring_cuda(entry.name) for entry in build_requirements(declared))
 
 
 def inspector(session: Session) -> Inspect:
@@ -204,8 +203,7 @@ def inspector(session: Session) -> Inspect:
 
 def _install_tools(requirements: Sequence[str], target: Path, session: Session, scratch: Path) -> None:
     """Wheels only, since a build's own requirements would escape the exclusions."""
-    rules = session.catalog.rules
-    excluded = [*rules.family_names, *rules.triton_names, *rules.cuda_runtime_names, *rules.replaced_names]
+    excluded = sorted(session.catalog.rules.kept_from_builds)
     files = ["-r", write_lines(scratch / "tools.txt", requirements)]
     files += ["--excludes", write_lines(scratch / "excluded.txt", excluded)]
     session.uv.run(

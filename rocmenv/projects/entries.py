@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 from functools import lru_cache
-from pathlib import PurePosixPath
-from urllib.parse import parse_qs, unquote, urlsplit
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentN
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from rocmenv.base.files import url_path
 from rocmenv.projects.requirements_txt import excerpt, expand_variables, invalid
 
 _MINORS = tuple(f"3.{minor}" for minor in range(7, 20))
@@ -105,7 +106,7 @@ class ParsedRequirement(Struct, frozen=True, kw_only=True):
 
     @property
     def wheel(self) -> WheelName | None:
-        match = _WHEEL.fullmatch(PurePosixPath(self.path or unquote(urlsplit(self.url).path)).name)
+        match = _WHEEL.fullmatch(Path(self.path or url_path(self.url)).name)
         if not match:
             return None
         python = f"3.{match[3][3:]}" if re.fullmatch(r"cp3\d+", match[3]) and match[4] != "abi3" else ""
@@ -184,7 +185,7 @@ def _by_location(text: str, where: str) -> ParsedRequirement:
     if not location:
         raise ValueError
     if location.startswith("file:"):
-        return replace(entry, path=unquote(urlsplit(location).path) or ".")
+        return replace(entry, path=str(url_path(location)))
     if not _URL.match(location):
         return replace(entry, path=location)
     if re.search(r"\s", location):

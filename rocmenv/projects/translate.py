@@ -60,18 +60,13 @@ def from_stack(name: str, rules: Rules) -> bool:
     return name in rules.triton_names or rules.is_family(name)
 
 
-def needs_stack(name: str, rules: Rules) -> bool:
-    """Whether installing it from an ordinary index, as an isolated build would, could bring CUDA."""
-    return from_stack(name, rules) or rules.is_cuda_runtime(name) or name in rules.replaced_names
-
-
 def _repository(entry: ParsedRequirement, rules: Rules) -> tuple[ParsedRequirement, str] | None:
     if entry.url.startswith(("hg+", "svn+", "bzr+")):
         raise invalid(entry.where, "only git repositories can be installed", "Check it out, and give its folder.")
     if not entry.url.startswith(("git+", "git:")) or "subdirectory=" in entry.url:
         return None
     name = entry.name or repository_package(entry.url)
-    if needs_stack(name, rules):
+    if rules.could_bring_cuda(name):
         return replace(entry.without_location(), name=name), "its repository builds for CUDA, so it goes by name"
     return None
 

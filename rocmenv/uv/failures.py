@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from packaging.requirements import Requirement
 
 from rocmenv.base.credentials import without_credentials
-from rocmenv.base.errors import CandidateError, NetworkError, RocmenvError
+from rocmenv.base.errors import CandidateError, NetworkError, RocmenvError, disk_full
 from rocmenv.base.requirements import numbers, parse_requirements
 from rocmenv.catalog.stacks import Stack
 from rocmenv.indexes.git import git_hint
@@ -93,8 +93,7 @@ def _classified(output: str, doing: str) -> RocmenvError:
     own, summary = own_lines(output), f"Failed while {doing}:\n{_cause(output)}"
     prose = _prose(own)
     if re.search(r"os error (28|122)\b|No space left on device", prose):
-        hint = "Free some space, or set ROCMENV_HOME to a folder on a larger disk."
-        return RocmenvError("no-disk-space", f"The disk filled up while {doing}.", hint)
+        return disk_full(f"The disk filled up while {doing}.")
     if "Hash mismatch" in prose or "Bad CRC" in prose:
         return RocmenvError("hash-mismatch", summary, "The index served a wrong file. Try again, or try another index.")
     if _REFUSED.search(prose):

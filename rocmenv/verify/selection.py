@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from rocmenv.base.results import Check
 from rocmenv.catalog.profile_schema import ProfileCheck
+from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import gpu_targets, has_code_for
 from rocmenv.verify.child import check_detail
 
@@ -39,7 +40,7 @@ def stack_probes(installed: Collection[str], gpu_count: int) -> list[Probe]:
     probes = [Probe("torch", ("builds", "torch_build"), needs_gpu=False, seconds=_COMPILING)]
     probes += [
         Probe(name, ("builds", "companion", name), after="torch", needs_gpu=False)
-        for name in ("torchvision", "torchaudio")
+        for name in COMPANIONS
         if name in installed
     ]
     if gpu_count:

@@ -15,7 +15,7 @@ from rocmenv.base.results import Check, Reporter
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile
-from rocmenv.catalog.profiles import find_profile
+from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.catalog.settings import RunSetting
 from rocmenv.environment.locate import name_of
 from rocmenv.environment.receipt import LOCK_NAME, Receipt, Setting, SettingState, Status, write_receipt
@@ -35,12 +35,6 @@ from rocmenv.workflows.state import (
 )
 
 
-def profile_of(receipt: Receipt, session: Session) -> Profile | None:
-    """A profile's file may have been deleted since."""
-    is_gone = receipt.app.startswith("/") and not Path(receipt.app).exists()
-    return find_profile(session.catalog.profiles, receipt.app) if receipt.app and not is_gone else None
-
-
 def receipt_context(link: Path, venv: Path, receipt: Receipt, session: Session) -> ProfileContext:
     return profile_context(
         session.catalog,
@@ -55,7 +49,7 @@ def receipt_context(link: Path, venv: Path, receipt: Receipt, session: Session) 
 
 
 def run_checks(link: Path, venv: Path, receipt: Receipt, session: Session, *, run: bool) -> Receipt:
-    app = profile_of(receipt, session)
+    app = recorded_profile(session.catalog.profiles, receipt.app)
 
     def run_with(variant: Receipt) -> tuple[Check, ...]:
         return verify(_verification(venv, variant, app, session), session.reporter)
@@ -77,7 +71,7 @@ def _verification(venv: Path, receipt: Receipt, app: Profile | None, session: Se
     present = present_gpus(targets, session.machine) if targets else []
     return Verification(
         venv,
-        stack_name=candidate.stack.name if candidate.stack.torch else "",
+        stack_name=candidate.stack.label,
         kernel_targets=candidate.kernel_targets,
         gpu_count=len(present) or 1,
         app_checks=app.checks if app else (),

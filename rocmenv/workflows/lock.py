@@ -17,6 +17,7 @@ from rocmenv.base.files import cache_dir, link_or_copy, replace_file, scratch_fo
 from rocmenv.base.text import read_text
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.load import SHIPPED
+from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.distributions import Distribution, read_distributions
 from rocmenv.environment.generations import Generations
 from rocmenv.environment.locate import name_of, own_receipt
@@ -42,7 +43,6 @@ from rocmenv.locks.entries import (
 from rocmenv.locks.format import Lock, LockMetadata, as_text, read_lock, resolution_of
 from rocmenv.locks.portable import TOOL
 from rocmenv.session import Session
-from rocmenv.workflows.checking import profile_of
 
 _WHEEL_PATH = re.compile(r'(?m)\bpath = "([^"/]+-wheels/[^"/]+)"')
 
@@ -225,7 +225,7 @@ def _with_outside(tool: LockMetadata, outside: list[Locked], ours: list[Locked])
 
 
 def _with_profile(tool: LockMetadata, receipt: Receipt, session: Session) -> LockMetadata:
-    app = profile_of(receipt, session)
+    app = recorded_profile(session.catalog.profiles, receipt.app)
     if receipt.app and not app:
         summary = f"The profile {receipt.app} is gone, and a rebuild would lack its files and checks."
         raise RocmenvError("no-profile", summary, "Put it back, or set the environment up again from where it is now.")

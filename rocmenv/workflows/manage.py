@@ -36,7 +36,7 @@ def listed(generations: Generations) -> Listed:
         name=name_of(link),
         path=str(link),
         application=f"{release.name} {release.version}".strip(),
-        torch=stack.name if stack.torch else "",
+        torch=stack.label,
         python=receipt.candidate.python,
         gpus=receipt.hardware.targets,
         status="changed" if drift(link, receipt) else receipt.status,

@@ -68,7 +68,7 @@ def result_of(
     error: RocmenvError | None = None,
 ) -> SetupResult:
     candidate, stack = receipt.candidate, receipt.candidate.stack
-    name = stack.name if stack.torch else ""
+    name = stack.label
     return SetupResult(
         action=action,
         environment=name_of(link),

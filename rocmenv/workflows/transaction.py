@@ -17,6 +17,7 @@ from rocmenv.base.process import in_background
 from rocmenv.base.venv import Venv
 from rocmenv.builds.jobs import build_wheel, check_toolchain
 from rocmenv.catalog.profile_schema import Profile, Run
+from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.packages import cuda_linked
 from rocmenv.environment.cleanup import clean_up, new_generation, on_network
 from rocmenv.environment.generations import ORIGINAL, Generations
@@ -44,7 +45,7 @@ from rocmenv.plan.conditions import ProfileContext, applicable, fill
 from rocmenv.plan.models import Candidate
 from rocmenv.session import Session
 from rocmenv.uv.pythons import fetch_python
-from rocmenv.workflows.checking import check_failure, profile_of, receipt_context, report_unchanged, run_checks
+from rocmenv.workflows.checking import check_failure, receipt_context, report_unchanged, run_checks
 from rocmenv.workflows.readiness import host_fault
 from rocmenv.workflows.result import Action, SetupResult, difference_between, result_of
 from rocmenv.workflows.state import SetupOptions, file_digests, wsl_variables
@@ -165,7 +166,7 @@ def _configure(resolution: Resolution, draft: Receipt, link: Path, venv: Path, s
     receipt = with_runtimes_order(receipt, venv, session)
     write_hook(venv, site, receipt)
     written: list[str] = []
-    if profile := profile_of(receipt, session):
+    if profile := recorded_profile(session.catalog.profiles, receipt.app):
         context = receipt_context(link, venv, receipt, session)
         write_profile_files(profile, context)
         inside = (file.path for file in applicable(profile.files, context) if file.path.startswith("${venv}/"))
