@@ -14,9 +14,8 @@ from rocmenv.catalog.gpus import GpuTarget
 from rocmenv.host.linux import Chips, with_kernel_gpus
 from rocmenv.host.machine import Gpu, Machine, WhyNot, after_masks, masks_in_force
 from rocmenv.host.rocminfo import RocminfoOutput, parse_rocminfo
-from rocmenv.host.system import DXG, ask_rocminfo, ask_windows, blocked_device, read_system
+from rocmenv.host.system import DXG, ROOT, ask_rocminfo, ask_windows, blocked_device, read_system
 
-ROOT = Path("/")
 ONLY_SOURCE_TIMEOUT = 15.0
 SECOND_OPINION_TIMEOUT = 3.0
 

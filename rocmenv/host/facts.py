@@ -11,12 +11,14 @@ from msgspec import Struct
 from rocmenv.base.errors import UsageError
 from rocmenv.base.text import read_text
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.host.detect import ONLY_SOURCE_TIMEOUT, ROOT, read_machine
+from rocmenv.host.detect import ONLY_SOURCE_TIMEOUT, read_machine
 from rocmenv.host.linux import DEVICES
 from rocmenv.host.machine import Machine
 from rocmenv.host.system import (
+    ROOT,
     Windows,
     ask_windows,
+    file_system_of,
     list_names,
     read_sysfs,
     rocm_version,
@@ -220,14 +222,9 @@ class UserFiles:
         return Folder(
             path=self._shown(path),
             writable=all(os.access(each, os.W_OK) for each in (existing, *path.glob("*db"), *path.glob("*/*db"))),
-            file_system=self._file_system(os.path.realpath(existing)),
+            file_system=file_system_of(existing, self._root),
             free_bytes=shutil.disk_usage(existing).free,
         )
-
-    def _file_system(self, path: str) -> str:
-        rows = (line.split() for line in read_sysfs(self._root / "proc/mounts").splitlines())
-        mounts = {self._path(row[1].replace(r"\040", " ")): row[2] for row in rows if len(row) > 2}
-        return next((mounts[folder] for folder in (Path(path), *Path(path).parents) if folder in mounts), "")
 
     def _shell_files(self) -> Iterator[Path]:
         for pattern in _SHELL_FILES:

@@ -23,8 +23,15 @@ _CONTAINER_VARIABLES = {
     "SINGULARITY_CONTAINER": "apptainer",
 }
 
+ROOT = Path("/")
 KFD, DXG = "/dev/kfd", "/dev/dxg"
 NOT_GIVEN = ("ENOENT", "EPERM")  # the runtime skips a GPU whose render node gives these; any other error stops it
+
+_NETWORK_FILE_SYSTEMS = (
+    "nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "panfs", "weka", "afs", "pvfs", "gfs2", "ocfs2",
+    "glusterfs", "daos", "fuse",
+)  # fmt: skip
+_LOCAL_FUSE = ("fuseblk", "fuse.fuse-overlayfs", "fuse.mergerfs", "fuse.gocryptfs")
 
 _POWERSHELL_FOLDER = "mnt/c/Windows/System32/WindowsPowerShell/v1.0"
 _WINDOWS_QUERY = (
@@ -62,6 +69,23 @@ def link_name(path: Path | str) -> str:
         return os.path.basename(os.readlink(path))
     except OSError:
         return ""
+
+
+def file_system_of(path: Path, root: Path = ROOT) -> str:
+    """The type of the file system that holds a path, such as "ext4"; empty if it is unknown."""
+    rows = (line.split() for line in read_sysfs(root / "proc/mounts").splitlines())
+    mounts = {root / row[1].replace(r"\040", " ").lstrip("/"): row[2] for row in rows if len(row) > 2}
+    real = Path(os.path.realpath(path))
+    return next((mounts[folder] for folder in (real, *real.parents) if folder in mounts), "")
+
+
+def is_network_file_system(kind: str) -> bool:
+    return kind.startswith(_NETWORK_FILE_SYSTEMS) and kind not in _LOCAL_FUSE
+
+
+def on_network(path: Path) -> bool:
+    """Whether other machines may share a path. A lock on it then says nothing about them."""
+    return is_network_file_system(file_system_of(path))
 
 
 def read_system(root: Path, environ: Mapping[str, str]) -> Machine:

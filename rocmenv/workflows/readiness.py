@@ -29,8 +29,8 @@ from rocmenv.host.checks.preflight import (
     unserved_overrides,
 )
 from rocmenv.host.checks.usage import overrides
-from rocmenv.host.detect import ROOT
 from rocmenv.host.facts import HostFacts, UserFiles, gather_around
+from rocmenv.host.system import ROOT
 from rocmenv.install.resolution import Resolution
 from rocmenv.plan.models import Hardware
 from rocmenv.session import Session

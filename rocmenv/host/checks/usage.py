@@ -11,9 +11,8 @@ from rocmenv.host.checks.finding import described, finding, gib, set_in, setting
 from rocmenv.host.detect import is_display, mask_for
 from rocmenv.host.facts import PAGE_BYTES, HostFacts
 from rocmenv.host.machine import OVERRIDE, Gpu, is_override, masks_in_force, override_variable
-from rocmenv.host.system import version_numbers
+from rocmenv.host.system import is_network_file_system, version_numbers
 
-_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "cifs", "smb3", "ceph", "wekafs", "fuse.sshfs")
 _SMALL_SHARE = 1 / 4  # of all memory; the kernel's default is a half
 _SUGGESTED_SHARE = 3 / 4
 
@@ -146,7 +145,7 @@ def miopen(facts: HostFacts, catalog: Catalog) -> Iterator[Finding]:
         yield finding(catalog, "miopen-missing-cxx-headers", machine, evidence, gcc=shlex.quote(gcc.partition(".")[0]))
     if closed := [f"{folder.path} is not writable" for folder in facts.miopen_folders if not folder.writable]:
         yield finding(catalog, "miopen-database", machine, closed)
-    elif remote := [folder for folder in facts.miopen_folders if folder.file_system in _NETWORK_FILE_SYSTEMS]:
+    elif remote := [folder for folder in facts.miopen_folders if is_network_file_system(folder.file_system)]:
         evidence = [f"{folder.path} is on {folder.file_system}" for folder in remote]
         yield finding(catalog, "miopen-database", machine, evidence, case="network")
 
