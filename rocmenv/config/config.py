@@ -26,6 +26,7 @@ class IndexConfig(Struct, frozen=True, kw_only=True):
     best_match: bool = False  # compare versions across indexes, as pip does with the ones that its settings name
     mirrors: tuple[tuple[str, str], ...] = ()
     uv_options: dict[str, object] = {}  # the user's uv.toml keys that are about access, not about what is installed
+    variables: dict[str, str] = {}  # proxies and certificates from those settings, for the command to export
 
     def mirrored(self, url: str) -> str:
         """A URL from the catalog, with the longest prefix that ends at a slash rewritten."""
@@ -41,23 +42,17 @@ class ConfigFile(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load_config(index_url: str, mirrors: Sequence[str], is_cuda_url: Callable[[str], bool]) -> IndexConfig:
-    """It also puts the user's proxies and certificates into this process's variables."""
-    config = _read_config()
-    configured = config.mirror.split() if isinstance(config.mirror, str) else config.mirror
-    pairs = [_mirror(text) for text in (*mirrors, *os.environ.get("ROCMENV_MIRROR", "").split(), *configured)]
-    options, variables = user_access()
+    """Combine --index-url and --mirror with the user's settings."""
+    file = _read_config()
+    configured = file.mirror.split() if isinstance(file.mirror, str) else file.mirror
+    pairs = tuple(_mirror(text) for text in (*mirrors, *os.environ.get("ROCMENV_MIRROR", "").split(), *configured))
+    options, variables = _user_access()
     os.environ.update(variables)
-    chosen = (index_url or os.environ.get("ROCMENV_INDEX_URL") or config.index_url).strip()
-    sources = structs.replace(_indexes(chosen, is_cuda_url), mirrors=tuple(pairs), uv_options=options)
-    for url in (sources.index_url, *sources.extra_index_urls, *(replacement for _, replacement in pairs)):
+    chosen = (index_url or os.environ.get("ROCMENV_INDEX_URL") or file.index_url).strip()
+    indexes = IndexConfig(index_url=_url(chosen, "The index")) if chosen else user_sources(is_cuda_url)
+    for url in (indexes.index_url, *indexes.extra_index_urls, *(replacement for _, replacement in pairs)):
         hide_tokens_of(url)
-    return sources
-
-
-def _indexes(chosen: str, is_cuda_url: Callable[[str], bool]) -> IndexConfig:
-    if chosen:
-        return IndexConfig(index_url=_url(chosen, "The index"))
-    return user_sources(is_cuda_url)
+    return structs.replace(indexes, mirrors=pairs, uv_options=options, variables=variables)
 
 
 def _read_config() -> ConfigFile:
@@ -88,8 +83,8 @@ def _url(text: str, what: str) -> str:
     return text
 
 
-def uv_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Strongest first. A uv.toml or pyproject.toml nearby belongs to some project, not to the user, and is left out."""
+def _uv_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The user's uv.toml files, strongest first. One that is nearby belongs to some project, and is left out."""
     if chosen := os.environ.get("UV_CONFIG_FILE"):
         paths = [Path(chosen)]
     elif os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
@@ -101,8 +96,8 @@ def uv_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
         yield path, read_toml(path)
 
 
-def pip_tables() -> Iterator[dict[str, str]]:
-    """Strongest first: the variables, then each file's [install] and [global]."""
+def _pip_tables() -> Iterator[dict[str, str]]:
+    """pip's settings, strongest first: the variables, then each file's [install] and [global]."""
     variables = {name[4:]: value for name, value in os.environ.items() if name.startswith("PIP_")}
     yield _by_option(variables)
     chosen = variables.get("CONFIG_FILE", "")
@@ -147,13 +142,15 @@ class _UvIndexes(Struct, rename="kebab"):
 
 
 def user_sources(is_cuda_url: Callable[[str], bool]) -> IndexConfig:
+    """The indexes that the user's uv and pip settings name."""
+
     def ordinary(url: str) -> bool:
         # An index of torch builds holds only old copies of a few other packages.
         return "://" in url and not is_cuda_url(url) and not re.search(r"/whl(-[\w-]+)?(/|$)", url)
 
-    uv_layers = [_uv_variables(), *(layer for path, table in uv_tables() for layer in _uv_layers(path, table))]
+    uv_layers = [_uv_variables(), *(layer for path, table in _uv_tables() for layer in _uv_layers(path, table))]
     pip_layers = [
-        _Layer(its.get("index-url", "").strip(), its.get("extra-index-url", "").split()) for its in pip_tables()
+        _Layer(its.get("index-url", "").strip(), its.get("extra-index-url", "").split()) for its in _pip_tables()
     ]
     layers = [uv_layers[0], pip_layers[0], *uv_layers[1:], *pip_layers[1:]]
     default = next((layer.default for layer in layers if ordinary(layer.default)), "")
@@ -169,32 +166,33 @@ def user_sources(is_cuda_url: Callable[[str], bool]) -> IndexConfig:
 def _uv_variables() -> _Layer:
     def named(text: str) -> str:
         match = re.fullmatch(r"([\w.-]+)=(.+)", text)
-        return _with_login(match[2], match[1]) if match else text
+        return with_index_login(match[2], match[1]) if match else text
 
     default = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL", "")
     extra = f"{os.environ.get('UV_INDEX', '')} {os.environ.get('UV_EXTRA_INDEX_URL', '')}".split()
     return _Layer(named(default), [named(url) for url in extra])
 
 
-def _with_login(url: str, index_name: str) -> str:
-    stem = "UV_INDEX_" + re.sub(r"\W", "_", index_name.upper())
+def with_index_login(url: str, index_name: str) -> str:
+    """A named index's URL with the login from UV_INDEX_<NAME>_*. As in uv, the URL's own login comes first."""
+    stem = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index_name.upper())
     user, password = (quote(os.environ.get(f"{stem}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    return url.replace("://", f"://{user}:{password}@", 1) if (user or password) and "@" not in url else url
+    return re.sub(r"://(?![^/]*@)", f"://{user}:{password}@", url, count=1) if user or password else url
 
 
 def _uv_layers(path: Path, table: dict[str, Any]) -> Iterator[_Layer]:
     for section in (table.get("pip", {}), table):
         found = convert(section, _UvIndexes, path)
         general = (index for index in found.index if not index.explicit and index.format == "simple")
-        urls = [(index.default, _with_login(index.url, index.name)) for index in general]
+        urls = [(index.default, with_index_login(index.url, index.name)) for index in general]
         default = next((url for is_default, url in urls if is_default), found.index_url)
         yield _Layer(default, [*(url for is_default, url in urls if not is_default), *found.extra_index_url])
 
 
-def user_access() -> tuple[dict[str, object], dict[str, str]]:
+def _user_access() -> tuple[dict[str, object], dict[str, str]]:
     """Keys for uv's settings, and variables that are not yet set. Both uv and rocmenv's own downloads read those."""
-    uv = {key: value for _, table in reversed(list(uv_tables())) for key, value in table.items()}
-    pip = {key: value for table in reversed(list(pip_tables())) for key, value in table.items()}
+    uv = {key: value for _, table in reversed(list(_uv_tables())) for key, value in table.items()}
+    pip = {key: value for table in reversed(list(_pip_tables())) for key, value in table.items()}
     options = {"allow-insecure-host": pip["trusted-host"].split()} if "trusted-host" in pip else {}
     wanted = _proxies(uv, pip) | _certificates(uv, pip)
     taken = {name.upper() for name in os.environ}

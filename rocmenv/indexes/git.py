@@ -4,7 +4,9 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 from rocmenv.base import process
@@ -16,17 +18,17 @@ _REF = re.compile(r"\w[\w./+@-]*")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}")
 # Set while a git hook runs; they would turn these commands on the user's own repository.
-_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+GIT_LOCATING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 
 Mirrors = Sequence[tuple[str, str]]
-NO_SUCH_REF = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|unknown revision|not a tree")
+_NO_SUCH_REF = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|unknown revision|not a tree")
 _HINTS = {
     r"Git executable not found": "Install your distribution's git package.",
     r"Authentication failed|returned error: 401": "Check the user name and the password or token for the repository.",
     # GitHub also asks for a login where there is no such repository.
     r"could not read (Username|Password)": "Check the repository's address. If it is private, give git a login for it.",
     r"Permission denied \(|Host key verification failed": "Check your SSH key, and that ssh knows the host.",
-    NO_SUCH_REF.pattern: "Name a branch, tag or commit that the repository has.",
+    _NO_SUCH_REF.pattern: "Name a branch, tag or commit that the repository has.",
     r"not found|does not appear to be a git repository": "Check the repository's address, and any mirror of it.",
 }
 
@@ -55,6 +57,28 @@ def current_commits(url: str, ref: str, reporter: Reporter, mirrors: Mirrors = (
     return " ".join(dict.fromkeys(listed)) or ref
 
 
+def git_output(folder: Path, *args: str) -> str:
+    """Ask git about a checkout. Empty on failure, and for a folder that only lies inside some other repository."""
+    if not (shutil.which("git") and (folder / ".git").exists()):
+        return ""
+    done = process.run(["git", *args], cwd=folder, env=_git_environ(()))
+    return "" if done.returncode else done.stdout.removesuffix("\n")
+
+
+@contextmanager
+def landing(folder: Path) -> Iterator[Path]:
+    """Give a path to make a checkout at, and rename it to `folder` at the end. Half a copy never passes for one."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=folder.parent) as hidden:
+        yield Path(hidden, folder.name)
+        Path(hidden, folder.name).rename(folder)
+
+
+def _git_environ(mirrors: Mirrors) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in GIT_LOCATING_VARIABLES}
+    return inherited | git_variables(mirrors) | {"LC_ALL": "C"}
+
+
 class _Repository:
     def __init__(self, url: str, ref: str, folder: Path | None, reporter: Reporter, mirrors: Mirrors) -> None:
         if ref and not _REF.fullmatch(ref):
@@ -62,11 +86,10 @@ class _Repository:
         if not shutil.which("git"):
             raise RocmenvError("toolchain-missing", "git is not installed.", "Install your distribution's git package.")
         self.ref, self._url, self._folder, self._reporter = ref or "HEAD", without_credentials(url), folder, reporter
-        self._environ = {name: value for name, value in os.environ.items() if name not in _LOCATING}
-        self._environ |= git_variables(mirrors) | {"LC_ALL": "C"}
+        self._environ = _git_environ(mirrors)
 
     def fetch(self) -> str:
-        """What to check out. A server hands out a single commit only by its full name."""
+        """Fetch the ref, and return what to check out. A server hands out a single commit only by its full name."""
         if _SHORT_COMMIT.fullmatch(self.ref):
             self.git("fetch", "--tags", "origin")
             return self.git("rev-parse", f"{self.ref}^{{commit}}").split()[-1]
@@ -76,7 +99,7 @@ class _Repository:
     def git(self, *args: str) -> str:
         done = process.run(["git", *args], env=self._environ, cwd=self._folder, on_line=self._reporter.detail)
         if done.returncode:
-            raise self.unknown_ref() if NO_SUCH_REF.search(done.stdout) else self._failure(done.stdout)
+            raise self.unknown_ref() if _NO_SUCH_REF.search(done.stdout) else self._failure(done.stdout)
         return done.stdout
 
     def unknown_ref(self) -> RocmenvError:
@@ -93,7 +116,7 @@ def git_hint(output: str) -> str:
 
 
 def git_variables(mirrors: Mirrors) -> dict[str, str]:
-    """Sends git to the mirrors, and keeps it from prompting. A command line would show a password to every user."""
+    """Variables that send git to the mirrors and keep it from prompting. Options would show a password in `ps`."""
     variables = {"GIT_TERMINAL_PROMPT": "0"}
     settings = [(f"url.{replacement}.insteadOf", prefix) for prefix, replacement in _rewrites(mirrors)]
     if any(replacement.startswith("file:") for _, replacement in mirrors):
@@ -105,7 +128,7 @@ def git_variables(mirrors: Mirrors) -> dict[str, str]:
 
 
 def _rewrites(mirrors: Mirrors) -> Iterator[tuple[str, str]]:
-    """Git takes the longest prefix too, but lets it end anywhere."""
+    """The mirrors as `insteadOf` pairs. Git takes the longest prefix too, but lets it end anywhere."""
     chosen: dict[str, str] = {}
     for prefix, replacement in mirrors:
         end = "" if urlsplit(prefix).path.count("/") > 1 else "/"  # OWNER/NAME may be a whole repository

@@ -7,14 +7,14 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import msgspec
 from msgspec import Struct
-from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
+from rocmenv.base.platform import PLATFORM
 from rocmenv.base.text import decode
 from rocmenv.indexes.http import split_credentials
 
-_WHEEL = re.compile(r"(?P<name>[\w.]+)-(?P<version>[\w.!+]+)(-\d[\w.]*)?(-[\w.]+){3}\.whl", re.ASCII)
-_SDIST = re.compile(r"(?P<name>[\w.-]+)-(?P<version>\d[\w.!+]*)\.(tar\.gz|zip)", re.ASCII)
+_SAFE_FILENAME = re.compile(r"[\w.!+-]{1,239}", re.ASCII)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -38,9 +38,13 @@ class IndexFile(Struct, frozen=True, kw_only=True):
         return tuple(self.filename.removesuffix(".whl").split("-")[-3:]) if self.is_wheel else ()
 
     @property
+    def wheel_tags(self) -> frozenset[Tag]:
+        return parse_wheel_filename(self.filename)[3] if self.is_wheel else frozenset()
+
+    @property
     def suits_linux(self) -> bool:
-        """A wheel for x86-64 Linux with glibc, the only kind that ROCm has, or for every platform."""
-        return self.is_wheel and bool(re.search(r"(^|\.)(any|(many)?linux\w*_x86_64)($|\.)", self.tags[2]))
+        """Whether it is a wheel for the platform that environments are built for, under some Python."""
+        return PLATFORM.supports(self.wheel_tags)
 
 
 class _Link(Struct, rename="kebab"):
@@ -106,15 +110,17 @@ def _file(link: _Link, base: str, name: str) -> IndexFile | None:
     url, _ = split_credentials(urldefrag(urljoin(base, link.url)).url)
     parts = urlsplit(url)
     filename = link.filename or unquote(parts.path.rpartition("/")[2])
-    match = len(filename) < 240 and (_WHEEL.fullmatch(filename) or _SDIST.fullmatch(filename))
     # Reading the port raises ValueError if it is no number.
-    if not match or canonicalize_name(match["name"]) != name or parts.port == 0:
+    if not _SAFE_FILENAME.fullmatch(filename) or parts.port == 0:
+        return None
+    project, version, *_ = (parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename)(filename)
+    if project != name:
         return None
     sha256 = (link.hashes or {}).get("sha256", "").lower()
     return IndexFile(
         filename=filename,
         url=url,
-        version=str(Version(match["version"])),
+        version=str(version),
         sha256=sha256 if _SHA256.fullmatch(sha256) else "",
         size=link.size or 0,
         requires_python=link.requires_python or "",

@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import UsageError
+from rocmenv.base.platform import PLATFORM
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.pages import IndexFile
 
@@ -27,7 +28,7 @@ class ReleaseMetadata(Struct, frozen=True):
 
 
 def releases(client: IndexClient, name: str, specifier: str = "") -> Iterator[ReleaseMetadata]:
-    """The name and the specifier are checked at once; each release's metadata is fetched when it is reached."""
+    """A package's matching releases, newest first. Each one's metadata is fetched only when it is reached."""
     wanted = parse_specifier(specifier)
     files = client.ordinary_files(name)
     if not files:
@@ -79,11 +80,12 @@ class TorchBuild(NamedTuple):
 
 
 def torch_builds(client: IndexClient, index_url: str) -> tuple[TorchBuild, ...]:
-    """Those for Linux, newest first. `index_url` is already mirrored."""
+    """An index's builds of torch for this platform, newest first. `index_url` is already mirrored."""
     minors: dict[str, set[int]] = defaultdict(set)
     for file in client.files(index_url, "torch"):
-        if file.suits_linux and not file.yanked and (abi := re.fullmatch(r"cp3(\d+)m?", file.tags[1])):
-            minors[file.version].add(int(abi[1]))
+        for tag in file.wheel_tags:
+            if not file.yanked and PLATFORM.supports([tag]) and (abi := re.fullmatch(r"cp3(\d+)m?", tag.abi)):
+                minors[file.version].add(int(abi[1]))
     return tuple(
         TorchBuild(version, tuple(f"3.{minor}" for minor in sorted(minors[version])))
         for version in sorted(minors, key=_age, reverse=True)

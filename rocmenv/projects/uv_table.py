@@ -2,16 +2,15 @@
 
 import glob
 import os
-import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.text import convert, read_toml
+from rocmenv.config.config import with_index_login
 from rocmenv.projects.metadata import DependencySource, Index
 from rocmenv.projects.requirements_txt import invalid
 
@@ -35,7 +34,7 @@ class UvTable(Struct, frozen=True, kw_only=True, rename="kebab"):
 
     def indexes(self) -> tuple[Index, ...]:
         return (
-            *map(_with_credentials, self.index),
+            *(replace(index, url=with_index_login(index.url, index.name)) for index in self.index),
             *(Index(url=url) for url in (*self.extra_index_url, self.index_url) if url),
             *(Index(url=url, format="flat") for url in self.find_links),
         )
@@ -102,12 +101,3 @@ def _sources(folder: Path, table: UvTable, members: dict[str, Path]) -> dict[str
 
     listed = {canonicalize_name(key): v if isinstance(v, tuple) else (v,) for key, v in table.sources.items()}
     return {name: tuple(anchored(name, source) for source in sources) for name, sources in listed.items()}
-
-
-def _with_credentials(index: Index) -> Index:
-    """uv reads a named index's credentials from variables, and the name does not travel with the URL."""
-    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index.name.upper())
-    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    if not (user or password):
-        return index
-    return replace(index, url=re.sub(r"://(?:[^/]*@)?", f"://{user}:{password}@", index.url, count=1))

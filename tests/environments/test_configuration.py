@@ -19,7 +19,6 @@ A, B, CUDA = "https://a.test/simple", "https://b.test/simple", "https://c.test/w
 
 @pytest.fixture(autouse=True)
 def unconfigured(monkeypatch, home):
-    """Reading the settings can set variables, so each test gets its own."""
     own = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV_", "SSL_"))}
     (home / "uv.toml").touch()
     own |= {"PIP_CONFIG_FILE": str(home / "pip.conf"), "UV_CONFIG_FILE": str(home / "uv.toml")}
@@ -121,9 +120,17 @@ def test_proxies_become_variables_unless_those_are_set(home):
     write(home / "pip.conf", "[global]\nproxy = http://pip.test:3128\ntrusted-host = a.test b.test\n")
     write(home / "uv.toml", 'no-proxy = ["a.test", "b.test"]\n')
     os.environ["http_proxy"] = "http://own.test"
-    assert sources().uv_options["allow-insecure-host"] == ["a.test", "b.test"]
-    assert (os.environ["HTTPS_PROXY"], os.environ["NO_PROXY"]) == ("http://pip.test:3128", "a.test,b.test")
-    assert "HTTP_PROXY" not in os.environ
+    found = sources()
+    assert found.uv_options["allow-insecure-host"] == ["a.test", "b.test"]
+    proxies = {name: value for name, value in found.variables.items() if name.endswith("_PROXY")}
+    assert proxies == {"HTTPS_PROXY": "http://pip.test:3128", "NO_PROXY": "a.test,b.test"}
+
+
+@pytest.mark.parametrize(("own", "sent"), [("", "me:p%2Fw@"), ("url:own@", "url:own@"), ("url@", "url@")])
+def test_a_named_index_takes_its_login_from_variables_unless_its_url_has_one(own, sent):
+    os.environ.update(UV_INDEX_MY_OWN_USERNAME="me", UV_INDEX_MY_OWN_PASSWORD="p/w")
+    os.environ["UV_DEFAULT_INDEX"] = f"my-own=https://{own}a.test/feed@local"
+    assert sources().index_url == f"https://{sent}a.test/feed@local"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
