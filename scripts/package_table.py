@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites the tables in docs/packages.md from profiles/rules.toml."""
+"""Rewrites the tables in docs/catalog.md from profiles/rules.toml."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ from pathlib import Path
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.catalog.rules import RuleAction, RuleCase, Rules, load_rules
 
-PAGE = Path(__file__).parent.parent / "docs" / "packages.md"
+PAGE = Path(__file__).parent.parent / "docs" / "catalog.md"
 MARK = "<!-- scripts/package_table.py writes the rest of this page. -->\n"
 
 
@@ -16,7 +16,7 @@ def updated(page: str) -> str:
 
 
 def tables(rules: Rules) -> Iterator[str]:
-    yield from heading("Packages", "Package", "Where", "Action", "Why", "You lose", "Use instead", "Checked")
+    yield from heading("The shipped rules", "Package", "Where", "Action", "Why", "You lose", "Use instead", "Checked")
     for name, rule in rules.entries.items():
         yield row(code([name, *rule.also]), "by default" if rule.cases else "", *cells(rule), rule.checked)
         yield from (row("", where(case), *cells(case), "") for case in rule.cases)
@@ -45,7 +45,7 @@ def where(case: RuleCase) -> str:
 
 
 def heading(title: str, *columns: str) -> tuple[str, ...]:
-    return "", f"## {title}", "", row(*columns), "|---" * len(columns) + "|"
+    return "", f"### {title}", "", row(*columns), "|---" * len(columns) + "|"
 
 
 def row(*texts: str) -> str:

@@ -25,9 +25,8 @@ _HEADINGS = {
 _INTRODUCTION = """\
 # Troubleshooting
 
-Start with `rocmenv doctor`, or give the error to `rocmenv explain`: [doctor.md](doctor.md) describes both.
-Each finding ends with an id from this page. The kinds, causes and fixes are model-labelled, from public bug reports,
-and no fix has been tried on an AMD GPU.
+Start with `rocmenv doctor`, or give the error to `rocmenv explain`: [Diagnosis](doctor.md) describes both.
+Each finding ends with an id from this page. The causes and fixes are model-labelled, from public bug reports.
 
 `python scripts/troubleshooting.py` writes this page from `profiles/faults*.toml`. Messages are shown as they are
 matched: in lower case, and with little punctuation.
@@ -38,7 +37,7 @@ def page() -> str:
     faults = load_faults((SHIPPED,))
     signs = load_log_patterns((SHIPPED,), faults)
     layers = {layer: {id: f for id, f in faults.items() if f.layer == layer} for layer in get_args(Layer)}
-    lines = [_INTRODUCTION, "| Kind | What it means | Seen by | `--fix` |", "|---|---|---|---|"]
+    lines = [_INTRODUCTION, "| Id | What it means | Seen by | `--fix` |", "|---|---|---|---|"]
     lines += (_row(id, fault) for members in layers.values() for id, fault in members.items())
     for layer, members in layers.items():
         lines.append(f"\n## {_HEADINGS[layer]}")

@@ -1,6 +1,7 @@
 """How far each profile was proved. Slow tests keep proved.toml, and `python -m tests.apps.support` the tables."""
 
 import os
+import re
 from pathlib import Path
 
 import tomli
@@ -10,7 +11,7 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
 
 RECORD = Path(__file__).with_name("proved.toml")
-PAGE = Path(__file__).parents[2] / "docs" / "applications.md"
+PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("applications.md", "status.md")]
 # One target for each family, and for each way in which a family's cards differ.
 TARGETS = [
     "gfx803", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1010", "gfx1030", "gfx1031", "gfx1033", "gfx1100",
@@ -40,9 +41,23 @@ def _table(rows):
 
 
 def _cards(record):
+    def row(name):
+        cells = record["resolved"][name]
+        by_answer = {}
+        for gfx in TARGETS:
+            by_answer.setdefault(cells[gfx], []).append(gfx)
+        refused = by_answer.pop(NOT_FOR_THIS_CARD, [])
+        usual = max(by_answer, key=lambda answer: len(by_answer[answer]))
+        others = "; ".join(f"{answer} on {', '.join(on)}" for answer, on in by_answer.items() if answer != usual)
+        return [f"`{name}`", usual, others, ", ".join(refused)]
+
     targets = Catalog((SHIPPED,)).targets
-    header = ["Profile", *(f"{gfx}<br>{targets[gfx].family}" for gfx in TARGETS)]
-    return _table([header, *([f"`{name}`", *map(record["resolved"][name].get, TARGETS)] for name in SUBJECTS)])
+    families = {}
+    for gfx in TARGETS:
+        families.setdefault(targets[gfx].family, []).append(gfx)
+    tried = "; ".join(f"{', '.join(members)} ({family})" for family, members in families.items())
+    table = _table([["Profile", "ROCm", "Exceptions", "Not for"], *map(row, SUBJECTS)])
+    return [*table, "", f"The table covers these targets: {tried}."]
 
 
 def _proof(record):
@@ -66,11 +81,14 @@ def _backends(record):
 
 def with_tables(page):
     record = read_record()
-    for name, lines in {"cards": _cards(record), "proof": _proof(record), "backends": _backends(record)}.items():
-        start = page.index(mark := f"<!-- {name} -->\n") + len(mark)
-        page = page[:start] + "\n".join(lines) + "\n" + page[page.index("<!-- end -->", start) :]
-    return page
+    tables = {"cards": _cards, "proof": _proof, "backends": _backends}
+    return re.sub(
+        r"(?s)(<!-- (\w+) -->\n).*?(<!-- end -->)",
+        lambda found: found[1] + "\n".join(tables[found[2]](record)) + "\n" + found[3],
+        page,
+    )
 
 
 if __name__ == "__main__":
-    PAGE.write_text(with_tables(PAGE.read_text()))
+    for path in PAGES:
+        path.write_text(with_tables(path.read_text()))

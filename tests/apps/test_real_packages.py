@@ -1,4 +1,4 @@
-"""The shipped profiles against the real PyPI. docs/applications.md says how to run the slow ones."""
+"""The shipped profiles against the real PyPI. docs/development.md says how to run the slow ones."""
 
 import os
 import re

@@ -1,9 +1,11 @@
 from tests.apps import support
 
 
-def test_the_page_shows_what_was_recorded():
-    page = support.PAGE.read_text()
-    assert page == support.with_tables(page), "run: python -m tests.apps.support"
+def test_the_pages_show_what_was_recorded():
+    for path in support.PAGES:
+        page = path.read_text()
+        assert "<!-- end -->" in page
+        assert page == support.with_tables(page), "run: python -m tests.apps.support"
 
 
 def test_every_profile_was_tried_on_every_card():
@@ -12,6 +14,6 @@ def test_every_profile_was_tried_on_every_card():
     assert all(cells.keys() == set(support.TARGETS) for cells in resolved.values())
 
 
-def test_each_family_has_a_column(catalog):
+def test_each_family_is_tried(catalog):
     families = {catalog.targets[gfx].family for gfx in support.TARGETS}
     assert {target.family for target in catalog.targets.values()} - families == {"GCN 3", "CDNA 5"}

@@ -30,7 +30,7 @@ EXLLAMAV2_WHEELS = [
 
 def folder_in(variable):
     if not os.environ.get(variable):
-        pytest.skip(f"{variable} is not set; see docs/applications.md")
+        pytest.skip(f"{variable} is not set; see docs/development.md")
     return Path(os.environ[variable])
 
 

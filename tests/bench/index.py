@@ -1,4 +1,4 @@
-"""Every index of the catalog, and a PyPI, on one loopback port. docs/testing.md shows how to use it."""
+"""Every index of the catalog, and a PyPI, on one loopback port. docs/development.md shows how to use it."""
 
 import html
 import json

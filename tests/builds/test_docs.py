@@ -1,4 +1,4 @@
-"""The workflow and the recipes in docs/building.md."""
+"""The example workflow, and the recipes as the docs describe them."""
 
 import json
 import os
@@ -16,15 +16,12 @@ from rocmenv.catalog.builds import BuildRecipe
 from rocmenv.catalog.catalog import Catalog
 from tests.builds import samples
 
-PAGE = (Path(__file__).parents[2] / "docs" / "building.md").read_text()
-
-
-def example(language):
-    return re.search(rf"(?s)```{language}\n(.*?)```", PAGE)[1]
+DOCS = Path(__file__).parents[2] / "docs"
+WORKFLOW = DOCS / "rocm-wheels.yml"
 
 
 def run_step(job, name, folder, **variables):
-    workflow = yaml.safe_load(example("yaml"))
+    workflow = yaml.safe_load(WORKFLOW.read_text())
     script = next(step["run"] for step in workflow["jobs"][job]["steps"] if step.get("name") == name)
     tools = samples.write_files(
         folder.parent / "bin", {"rocmenv": f'#!/bin/sh\nexec {sys.executable} -m rocmenv "$@"\n'}
@@ -36,11 +33,11 @@ def run_step(job, name, folder, **variables):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_workflow_passes_actionlint(tmp_path):
+def test_the_workflows_pass_actionlint():
     if not shutil.which("actionlint"):
         pytest.skip("needs actionlint")
-    samples.write_files(tmp_path, {"rocm-wheels.yml": example("yaml")})
-    done = subprocess.run(["actionlint", "rocm-wheels.yml"], cwd=tmp_path, capture_output=True, text=True)
+    own = (DOCS.parent / ".github" / "workflows").glob("*.yml")
+    done = subprocess.run(["actionlint", WORKFLOW, *own], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 
 
@@ -50,7 +47,7 @@ def test_the_workflows_own_steps_build_a_wheel_with_no_system_rocm(tmp_path, ind
     run_step("matrix", "List the combinations", source, GITHUB_OUTPUT=str(tmp_path / "output"))
     rows = json.loads((tmp_path / "output").read_text().removeprefix("rows="))["include"]
     assert len(rows) == 6
-    assert set(re.findall(r"(?<!needs\.)matrix\.(\w+)", example("yaml"))) <= set(rows[0])
+    assert set(re.findall(r"(?<!needs\.)matrix\.(\w+)", WORKFLOW.read_text())) <= set(rows[0])
 
     row = next(row for row in rows if row["layout"] != "bundled")
     samples.serve_sdk(index, f"{row['torch']}+rocm{row['rocm']}", hipcc)
@@ -61,10 +58,13 @@ def test_the_workflows_own_steps_build_a_wheel_with_no_system_rocm(tmp_path, ind
     assert not any("gfx1030" in name for name in index.rocm_downloads())
 
 
-def test_the_page_lists_every_recipe_and_key_and_its_example_loads():
+def test_the_docs_list_every_recipe_and_key_and_their_example_loads():
+    listing = (DOCS / "building.md").read_text()
+    reference = (DOCS / "catalog.md").read_text().partition("\n## Build recipes\n")[2].partition("\n## ")[0]
     for name, recipe in Catalog().builds.recipes.items():
-        assert f"| `{name}` | {recipe.version}".strip() + " |" in PAGE
+        assert f"| `{name}` | {recipe.version}".strip() + " |" in listing
     for key in BuildRecipe.__struct_fields__:
-        assert f"`{key}`" in PAGE
-    samples.write_files(config_dir(), {"profiles/builds.toml": example("toml")})
+        assert f"`{key}`" in reference
+    example = re.search(r"(?s)```toml\n(.*?)```", reference)[1]
+    samples.write_files(config_dir(), {"profiles/builds.toml": example})
     assert Catalog().builds.recipe("my-kernels").requires == ("einops",)

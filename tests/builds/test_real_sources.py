@@ -36,7 +36,7 @@ extern "C" int launch(float* x) {
 @pytest.mark.timeout(3600)
 def test_the_vulkan_route_generates_tokens_on_lavapipe(real_index, monkeypatch):
     if not os.environ.get("ROCMENV_TEST_VULKAN") or not shutil.which("glslc"):
-        pytest.skip("needs glslc, lavapipe and ROCMENV_TEST_VULKAN: see docs/building.md")
+        pytest.skip("needs glslc, lavapipe and ROCMENV_TEST_VULKAN: see docs/development.md")
     monkeypatch.setenv("CMAKE_PREFIX_PATH", os.environ["ROCMENV_TEST_VULKAN"])
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")  # llama.cpp passes over a device that is a CPU
     machine = SimulatedMachine(["gfx900"])

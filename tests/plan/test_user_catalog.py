@@ -47,7 +47,7 @@ def test_an_entry_can_be_switched_off(planner_with):
 
 
 def test_the_documented_rules(planner_with):
-    planner = planner_with("rules.toml", example("packages.md", "rules.toml"))
+    planner = planner_with("rules.toml", example("catalog.md", "rules.toml"))
     decisions = decide(planner.catalog, planner.best("gfx1100"))
     assert decisions["onnxruntime-gpu"].replacement == "onnxruntime-migraphx"
     assert decisions["nvidia-modelopt"].action == "keep"
