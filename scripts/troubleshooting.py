@@ -26,7 +26,8 @@ _INTRODUCTION = """\
 # Troubleshooting
 
 Start with `rocmenv doctor`, or give the error to `rocmenv explain`: [Diagnosis](doctor.md) describes both.
-Each finding ends with an id from this page. The causes and fixes are model-labelled, from public bug reports.
+Each finding ends with an id from this page. `doctor --quick` finds every fault here unless its entry says otherwise.
+The causes and fixes are model-labelled, from public bug reports.
 
 `python scripts/troubleshooting.py` writes this page from `profiles/faults*.toml`. Messages are shown as they are
 matched: in lower case, and with little punctuation.
@@ -37,21 +38,25 @@ def page() -> str:
     faults = load_faults((SHIPPED,))
     signs = load_log_patterns((SHIPPED,), faults)
     layers = {layer: {id: f for id, f in faults.items() if f.layer == layer} for layer in get_args(Layer)}
-    lines = [_INTRODUCTION, "| Id | What it means | Seen by | `--fix` |", "|---|---|---|---|"]
-    lines += (_row(id, fault) for members in layers.values() for id, fault in members.items())
+    lines = [_INTRODUCTION.rstrip()]
     for layer, members in layers.items():
         lines.append(f"\n## {_HEADINGS[layer]}")
         lines += (line for id, fault in members.items() for line in _section(id, fault, signs))
     return "\n".join(lines) + "\n"
 
 
-def _row(id: str, fault: Fault) -> str:
-    seen_by = "a log only" if fault.log_only else "the self-test" if fault.probe_only else "`doctor --quick`"
-    return f"| [{id}](#{id}) | {filled(fault.summary, fault, {})} | {seen_by} | {'yes' if fault.repairable else ''} |"
+def _remarks(fault: Fault) -> Iterator[str]:
+    if fault.log_only:
+        yield "*Only `explain` finds this, in a log.*"
+    elif fault.probe_only:
+        yield "*Finding this needs the self-test.*"
+    if fault.repairable:
+        yield "*`--fix` repairs this.*"
 
 
 def _section(id: str, fault: Fault, signs: Mapping[str, LogPattern]) -> Iterator[str]:
-    yield f"\n### {id}\n\n{filled(fault.summary, fault, {})}\n"
+    summary = " ".join([filled(fault.summary, fault, {}), *_remarks(fault)])
+    yield f"\n### {id}\n\n{summary}\n"
     pointing = sorted((sign for sign in signs.values() if id in sign.points_to), key=lambda sign: -sign.points_to[id])
     if messages := [_readable(phrase) for sign in pointing for phrase in sign.says[:2]][:_MESSAGES]:
         yield f"- **Messages:** {', '.join(messages)}"

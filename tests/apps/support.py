@@ -61,15 +61,9 @@ def _cards(record):
 
 
 def _proof(record):
-    def row(name):
-        run = record["run"].get(name)
-        return [
-            f"`{name}`",
-            "run on a CPU stand-in" if run else "resolved against modelled metadata",
-            run["said"] if run else "",
-        ]
-
-    return _table([["Profile", "How far it was proved", "What its check reported"], *map(row, SUBJECTS)])
+    run = [[f"`{name}`", record["run"][name]["said"]] for name in SUBJECTS if name in record["run"]]
+    others = ", ".join(f"`{name}`" for name in SUBJECTS if name not in record["run"])
+    return [*_table([["Profile", "What its check reported"], *run]), "", f"Not installed in this way: {others}."]
 
 
 def _backends(record):
