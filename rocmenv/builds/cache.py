@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 import msgspec
 from msgspec import Struct, structs
-from packaging.utils import canonicalize_name
+from packaging.utils import parse_wheel_filename
 
 from rocmenv.base.files import cache_dir, file_sha256, replace_file
 from rocmenv.base.requirements import numbers
@@ -39,37 +39,32 @@ class Built(Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        return canonicalize_name(self.filename.split("-")[0])
+        return parse_wheel_filename(self.filename)[0]
 
     @property
     def version(self) -> str:
-        return self.filename.split("-")[1]
+        return str(parse_wheel_filename(self.filename)[1])
 
 
-def find_build(order: BuildSpec, identity: str) -> Built | None:
-    serving = filter(_intact, _serving(_records(_folder(order, identity), "*"), _compiled_targets(order)))
+def find_build(spec: BuildSpec, identity: str) -> Built | None:
+    """The cached wheel for this spec and source that loads on the oldest glibc."""
+    serving = filter(_is_intact, _serving(_records(_cache_folder(spec, identity), "*"), _compiled_targets(spec)))
     return min(serving, key=lambda built: numbers(built.contents.glibc), default=None)
 
 
 def builds_for(local_version: str, python: str, targets: tuple[str, ...]) -> list[Built]:
-    """Oldest first."""
+    """Every cached wheel for a torch, a Python and these targets, oldest first."""
     serving = _serving(_records(cache_dir() / "builds", "*/*"), targets)
     suitable = (built for built in serving if built.python == python and built.version.endswith(f"+{local_version}"))
-    return sorted(filter(_intact, suitable), key=lambda built: built.wheel.stat().st_mtime_ns)
+    return sorted(filter(_is_intact, suitable), key=lambda built: built.wheel.stat().st_mtime_ns)
 
 
-def store_build(order: BuildSpec, identity: str, wheel: Path, contents: WheelContents) -> Built:
-    """Takes the place of any that would serve the same order, so that a rebuild is what `find` gives from now on."""
-    parent, sha256 = _folder(order, identity), file_sha256(wheel)
-    for old in _serving(_records(parent, "*"), _compiled_targets(order)):
+def store_build(spec: BuildSpec, identity: str, wheel: Path, contents: WheelContents) -> Built:
+    """Move a wheel into the cache, in place of any for the same spec, so that a rebuild is found from now on."""
+    parent, sha256 = _cache_folder(spec, identity), file_sha256(wheel)
+    for old in _serving(_records(parent, "*"), _compiled_targets(spec)):
         shutil.rmtree(old.folder)
-    built = Built(
-        filename=wheel.name,
-        sha256=sha256,
-        identity=identity,
-        python=order.python,
-        contents=contents,
-    )
+    built = Built(filename=wheel.name, sha256=sha256, identity=identity, python=spec.python, contents=contents)
     folder = parent / sha256[:12]
     folder.mkdir(parents=True, exist_ok=True)
     shutil.move(wheel, folder / wheel.name)
@@ -78,14 +73,14 @@ def store_build(order: BuildSpec, identity: str, wheel: Path, contents: WheelCon
 
 
 @contextmanager
-def build_lock(order: BuildSpec, identity: str, reporter: Reporter) -> Iterator[None]:
-    folder = _folder(order, identity)
+def build_lock(spec: BuildSpec, identity: str, reporter: Reporter) -> Iterator[None]:
+    folder = _cache_folder(spec, identity)
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        reporter.step(f"Waiting for another build of {order.name}")
+        reporter.step(f"Waiting for another build of {spec.name}")
         lock.acquire()
     try:
         yield
@@ -93,10 +88,11 @@ def build_lock(order: BuildSpec, identity: str, reporter: Reporter) -> Iterator[
         lock.release()
 
 
-def _folder(order: BuildSpec, identity: str) -> Path:
-    recipe = structs.replace(order.recipe, pins={}, why="", source="", checked="inferred")
+def _cache_folder(spec: BuildSpec, identity: str) -> Path:
+    """Where a spec's wheels are kept. Any change to the key, even to a recipe field's name, discards them all."""
+    recipe = structs.replace(spec.recipe, pins={}, why="", source="", checked="inferred")
     flags = [os.environ.get(name, "") for name in _FLAG_VARIABLES]
-    key = (FORMAT, identity, recipe, order.library, order.local_version, order.python, flags, *order.edits)
+    key = (FORMAT, identity, recipe, spec.library, spec.local_version, spec.python, flags, *spec.edits)
     digest = hashlib.sha256(repr(msgspec.to_builtins(key, order="sorted")).encode()).hexdigest()
     return cache_dir() / "builds" / digest[:20]
 
@@ -109,12 +105,12 @@ def _records(folder: Path, pattern: str) -> Iterator[Built]:
                 yield structs.replace(built, folder=str(path.parent))
 
 
-def _compiled_targets(order: BuildSpec) -> tuple[str, ...]:
-    return order.targets if order.compiles_hip else ()
+def _compiled_targets(spec: BuildSpec) -> tuple[str, ...]:
+    return spec.targets if spec.compiles_hip else ()
 
 
 def _serving(builds: Iterable[Built], targets: tuple[str, ...]) -> Iterator[Built]:
-    """A wheel for more GPUs serves too. One from a newer system, in a shared home folder, does not."""
+    """Those that work here. A wheel for more GPUs does; one from a newer system, in a shared home, does not."""
     glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
     for built in builds:
         if glibc_allows(glibc, built.contents.glibc) and all(
@@ -123,5 +119,5 @@ def _serving(builds: Iterable[Built], targets: tuple[str, ...]) -> Iterator[Buil
             yield built
 
 
-def _intact(built: Built) -> bool:
+def _is_intact(built: Built) -> bool:
     return built.wheel.is_file() and file_sha256(built.wheel) == built.sha256

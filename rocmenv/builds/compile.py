@@ -16,7 +16,7 @@ from rocmenv.base.results import Reporter
 from rocmenv.base.venv import Venv
 from rocmenv.builds.sources import SourceTree, require_project
 from rocmenv.builds.toolchain import RocmInstallation, find_toolchain, try_compiling
-from rocmenv.builds.workspace import Steps, Workspace, build_environ, read_build_system
+from rocmenv.builds.workspace import BuildRunner, Workspace, build_environ, read_build_system
 from rocmenv.catalog.rules import Rules
 from rocmenv.contents.code_objects import gpu_targets, has_code_for
 from rocmenv.contents.distributions import EDITS_FILE
@@ -33,35 +33,38 @@ class WheelContents(Struct, frozen=True, kw_only=True):
 
 @contextmanager
 def compile_wheel(
-    order: BuildSpec, source: SourceTree, venv: Path, session: Session
+    spec: BuildSpec, source: SourceTree, venv: Path, session: Session
 ) -> Iterator[tuple[Path, WheelContents]]:
-    """The wheel is deleted at the end of the block, unless it is moved."""
-    system_rocm = find_toolchain(order, Venv(venv).python, session)
+    """Build a wheel against the torch in `venv`. It is deleted at the end of the block, unless it is moved."""
+    system_rocm = find_toolchain(spec, Venv(venv).python, session)
     with scratch_folder() as folder:
         session.reporter.step(f"Fetching {source.label}")
         root = source.place(folder / "source")
         require_project(root, source.label)
-        edited = edit_source(order, root, session.reporter)
+        edited = edit_source(spec, root, session.reporter)
         if system_rocm:
             session.reporter.note(f"Using HIP {system_rocm.hip} in {system_rocm.root}.")
         workspace = Workspace(folder, venv, session)
-        rocm = system_rocm or _sdk(order, workspace)
-        env = build_environ(order, workspace, rocm, session.config.mirrors)
-        steps = Steps(order.name, root, workspace, env, session.reporter)
-        wheel = UnpackedWheel(_build(order, root, workspace, steps, session), folder / "unpacked")
-        _require_release(wheel, order)
+        rocm = system_rocm
+        if spec.compiles_hip and not rocm:
+            rocm = workspace.install_sdk(spec)
+            try_compiling(rocm, spec, "These wheels lack the device libraries. Choose another stack with --rocm.")
+        env = build_environ(spec, workspace, rocm, session.config.mirrors)
+        runner = BuildRunner(spec.name, root, env, session.reporter)
+        wheel = UnpackedWheel(_build(spec, root, workspace, runner, session), folder / "unpacked")
+        _require_release(wheel, spec)
         if edited:
             replace_file(next(wheel.folder.glob("*.dist-info")) / EDITS_FILE, "".join(f"{file}\n" for file in edited))
-        if order.compiles_hip and not order.recipe.uses_torch:
-            _point_at_runtime(wheel, system_rocm, workspace, steps, session)
-        contents = inspect_wheel(wheel.folder, wheel.files, order, session.catalog.rules)
-        yield wheel.pack(order.local_version, order.recipe.without, folder), contents
+        if spec.compiles_hip and not spec.recipe.uses_torch:
+            _add_runtime_paths(wheel, system_rocm, workspace, runner, session)
+        contents = inspect_wheel(wheel.folder, wheel.files, spec, session.catalog.rules)
+        yield wheel.pack(spec.local_version, spec.recipe.without, folder), contents
 
 
-def edit_source(order: BuildSpec, root: Path, reporter: Reporter) -> list[str]:
+def edit_source(spec: BuildSpec, root: Path, reporter: Reporter) -> list[str]:
     """Make the recipe's edits in `root`, the build's own copy of the source. Returns the files that changed."""
     edited = []
-    for edit in order.edits:
+    for edit in spec.edits:
         path = root / edit.file
         text, count = re.subn(edit.old, edit.new, os.fsdecode(path.read_bytes()) if path.is_file() else "")
         if not count:
@@ -75,80 +78,74 @@ def edit_source(order: BuildSpec, root: Path, reporter: Reporter) -> list[str]:
     return edited
 
 
-def _sdk(order: BuildSpec, workspace: Workspace) -> RocmInstallation | None:
-    if not order.compiles_hip:
-        return None
-    rocm = workspace.install_sdk(order)
-    try_compiling(rocm, order, "These wheels lack the device libraries. Choose another stack with --rocm.")
-    return rocm
-
-
-def _build(order: BuildSpec, root: Path, workspace: Workspace, steps: Steps, session: Session) -> Path:
+def _build(spec: BuildSpec, root: Path, workspace: Workspace, runner: BuildRunner, session: Session) -> Path:
     system = read_build_system(root)
     session.reporter.step("Installing build tools")
-    workspace.install([*system.requires, *order.recipe.tools])
-    workspace.show_environment()
-    session.reporter.step(f"Compiling {order.name} for {', '.join(order.targets) if order.compiles_hip else 'any GPU'}")
-    if order.recipe.cmake:
-        _run_cmake(order, root, workspace.folder / "cmake", steps)
-    workspace.install(steps.call_backend(system, "get_requires_for_build_wheel"))
+    workspace.install([*system.requires, *spec.recipe.tools])
+    workspace.expose_environment()
+    session.reporter.step(f"Compiling {spec.name} for {', '.join(spec.targets) if spec.compiles_hip else 'any GPU'}")
+    if spec.recipe.cmake:
+        _run_cmake(spec, root, workspace.folder / "cmake", runner)
     output = workspace.folder / "output"
     output.mkdir()
-    return output / str(steps.call_backend(system, "build_wheel", str(output)))
+    with runner.backend(system, workspace.python) as backend:
+        workspace.install(backend.get_requires_for_build_wheel())
+        return output / backend.build_wheel(str(output))
 
 
-def _run_cmake(order: BuildSpec, root: Path, folder: Path, steps: Steps) -> None:
-    pattern = order.recipe.library
+def _run_cmake(spec: BuildSpec, root: Path, folder: Path, runner: BuildRunner) -> None:
+    pattern = spec.recipe.library
     for stale in root.glob(pattern) if pattern else ():
         stale.unlink()
-    options = [order.filled(option) for option in order.recipe.cmake]
-    steps.run(["cmake", "-S", root, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", *options])
-    steps.run(["cmake", "--build", folder])
+    options = [spec.filled(option) for option in spec.recipe.cmake]
+    runner.run(["cmake", "-S", root, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", *options])
+    runner.run(["cmake", "--build", folder])
     if pattern:
-        _name_for_loader(list(root.glob(pattern)), order)
+        _rename_library(list(root.glob(pattern)), spec)
 
 
-def _name_for_loader(made: list[Path], order: BuildSpec) -> None:
-    """CMake names the library after the compiler's ROCm, but the loader after torch's."""
+def _rename_library(made: list[Path], spec: BuildSpec) -> None:
+    """Give the library the name that torch's ROCm calls for. CMake names it after the compiler's."""
     if len(made) != 1:
-        summary = f"The build of {order.name} made {len(made)} files like {order.recipe.library}, not one."
+        summary = f"The build of {spec.name} made {len(made)} files like {spec.recipe.library}, not one."
         raise RocmenvError("no-gpu-code", summary, "This version may take other options than the recipe gives it.")
-    made[0].rename(made[0].with_name(order.library or made[0].name))
+    made[0].rename(made[0].with_name(spec.library or made[0].name))
 
 
-def _require_release(wheel: UnpackedWheel, order: BuildSpec) -> None:
-    """The environment was resolved for the recipe's name and version."""
-    package, version = order.recipe.package, "" if order.own_source else order.recipe.version
+def _require_release(wheel: UnpackedWheel, spec: BuildSpec) -> None:
+    """Refuse a wheel of another name or version than the recipe's, for which the environment was resolved."""
+    package, version = spec.recipe.package, "" if spec.own_source else spec.recipe.version
     other_package = package and wheel.name != canonicalize_name(package)
     if other_package or (version and Version(wheel.version.public) != Version(version)):
         summary = f"The source gave {wheel.name} {wheel.version}, not {package} {version}".rstrip() + "."
         raise RocmenvError("wrong-source", summary, "Check the recipe, and any mirror of its source.")
 
 
-def _point_at_runtime(
-    wheel: UnpackedWheel, system_rocm: RocmInstallation | None, workspace: Workspace, steps: Steps, session: Session
+def _add_runtime_paths(
+    wheel: UnpackedWheel, rocm: RocmInstallation | None, workspace: Workspace, runner: BuildRunner, session: Session
 ) -> None:
-    """With no torch to load ROCm's libraries first, the wheel has to find them itself."""
+    """Add ROCm's folders to each GPU library's run path, since no torch loads ROCm's libraries first."""
     workspace.install(["patchelf"])
     for path in filter(gpu_targets, wheel.files):
         site = Path("$ORIGIN", os.path.relpath(wheel.folder, path.parent))
         folders = [site / folder for folder in session.catalog.builds.sdk.library_folders]
-        folders += [system_rocm.root / "lib"] if system_rocm else []
-        steps.run(["patchelf", "--add-rpath", os.pathsep.join(map(str, folders)), path])
+        folders += [rocm.root / "lib"] if rocm else []
+        runner.run(["patchelf", "--add-rpath", os.pathsep.join(map(str, folders)), path])
 
 
-def inspect_wheel(folder: Path, files: list[Path], order: BuildSpec, rules: Rules) -> WheelContents:
+def inspect_wheel(folder: Path, files: list[Path], spec: BuildSpec, rules: Rules) -> WheelContents:
+    """Read an unpacked wheel's targets and glibc, and refuse one that links CUDA or lacks GPU code."""
     binaries = {path: elf for path in files if (elf := read_elf(path))}
     for path, elf in binaries.items():
         if cuda := [soname for soname in elf.needed if rules.is_cuda_library(soname)]:
-            summary = f"{order.name} was built for CUDA: {path.relative_to(folder)} links {', '.join(cuda)}."
+            summary = f"{spec.name} was built for CUDA: {path.relative_to(folder)} links {', '.join(cuda)}."
             raise RocmenvError("built-for-cuda", summary, "Unset CMAKE_ARGS and its other switches for CUDA.")
-    if order.recipe.holds and not any(folder.glob(order.recipe.holds)):
-        summary = f"The wheel of {order.name} has no {order.recipe.holds}, so it would run on the CPU."
+    if spec.recipe.holds and not any(folder.glob(spec.recipe.holds)):
+        summary = f"The wheel of {spec.name} has no {spec.recipe.holds}, so it would run on the CPU."
         raise RocmenvError("no-gpu-code", summary, "This version may take other options than the recipe gives it.")
     code = {path.relative_to(folder): targets for path in binaries if (targets := gpu_targets(path))}
-    if order.compiles_hip:
-        _require_targets(code, order)
+    if spec.compiles_hip:
+        _require_targets(code, spec)
     return WheelContents(
         targets=tuple(sorted(frozenset.intersection(*code.values()))) if code else (),
         glibc=max(filter(None, map(glibc_floor, binaries)), key=Version, default=""),
@@ -159,12 +156,12 @@ def glibc_allows(available: str, floor: str) -> bool:
     return not available or not floor or Version(floor) <= Version(available)
 
 
-def _require_targets(code: dict[Path, frozenset[str]], order: BuildSpec) -> None:
+def _require_targets(code: dict[Path, frozenset[str]], spec: BuildSpec) -> None:
     if not code:
         hint = "Its build skipped the extension, or has no ROCm support. A known package may need --recipe."
-        raise RocmenvError("no-gpu-code", f"The wheel of {order.name} holds no GPU code.", hint)
+        raise RocmenvError("no-gpu-code", f"The wheel of {spec.name} holds no GPU code.", hint)
     for path, targets in code.items():
-        if lacking := [target for target in order.targets if not has_code_for(targets, target)]:
+        if lacking := [target for target in spec.targets if not has_code_for(targets, target)]:
             summary = f"The wheel lacks code for {', '.join(lacking)}: {path} has only {', '.join(sorted(targets))}."
             hint = "The project chooses its own targets and ignores PYTORCH_ROCM_ARCH. Change that in its build files."
             raise RocmenvError("missing-target", summary, hint)

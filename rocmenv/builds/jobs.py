@@ -19,39 +19,42 @@ from rocmenv.session import Session
 from rocmenv.uv.pythons import installed_pythons
 
 
-def check_toolchain(job: BuildRequest, candidate: Candidate, session: Session, python: Path | None = None) -> None:
-    """Raises `toolchain-missing`, with all that is to be installed. A cached wheel needs no toolchain."""
-    order = build_spec(job, candidate, session.catalog)
-    reject_unsupported(order)
-    if not find_build(order, recipe_source(order, session).identity):
+def check_toolchain(request: BuildRequest, candidate: Candidate, session: Session, python: Path | None = None) -> None:
+    """Raise `toolchain-missing`, with all that is to be installed, unless the cache has the wheel."""
+    spec = build_spec(request, candidate, session.catalog)
+    reject_unsupported(spec)
+    if not find_build(spec, recipe_source(spec, session).identity):
         # A Python that uv has yet to fetch comes with its headers.
-        find_toolchain(order, python or installed_pythons().get(order.python), session)
+        find_toolchain(spec, python or installed_pythons().get(spec.python), session)
 
 
-def build_wheel(job: BuildRequest, candidate: Candidate, venv: Path, session: Session) -> Path:
-    order = build_spec(job, candidate, session.catalog)
-    return obtain_wheel(order, recipe_source(order, session), venv, session)[0].wheel
+def build_wheel(request: BuildRequest, candidate: Candidate, venv: Path, session: Session) -> Path:
+    spec = build_spec(request, candidate, session.catalog)
+    return obtain_wheel(spec, recipe_source(spec, session), venv, session)[0].wheel
 
 
 def obtain_wheel(
-    order: BuildSpec, source: SourceTree, venv: Path, session: Session, *, rebuild: bool = False
+    spec: BuildSpec, source: SourceTree, venv: Path, session: Session, *, rebuild: bool = False
 ) -> tuple[Built, bool]:
     """The wheel, and whether the cache had it. The venv, whose torch it is compiled against, is only read."""
-    reject_unsupported(order)
-    with build_lock(order, source.identity, session.reporter):
-        if not rebuild and (built := find_build(order, source.identity)):
+    reject_unsupported(spec)
+    with build_lock(spec, source.identity, session.reporter):
+        if not rebuild and (built := find_build(spec, source.identity)):
             session.reporter.note(f"Reusing {built.wheel.name}, built earlier.")
             return built, True
-        with compile_wheel(order, source, venv, session) as (wheel, contents):
-            return store_build(order, source.identity, wheel, contents), False
+        with compile_wheel(spec, source, venv, session) as (wheel, contents):
+            return store_build(spec, source.identity, wheel, contents), False
 
 
-def with_own_wheels(recipe: RequirementSet, candidate: Candidate, reporter: Reporter) -> RequirementSet:
-    """Asked for by name, a package gets its latest build. Asked for by place, only a build of that very code."""
+def with_own_wheels(wanted: RequirementSet, candidate: Candidate, reporter: Reporter) -> RequirementSet:
+    """Let the requirements use wheels that `rocmenv build` made.
+
+    Asked for by name, a package gets its latest build. Asked for by path or URL, only a build of that very code.
+    """
     found = builds_for(torch_tag(candidate.stack), candidate.python, candidate.kernel_targets)
-    found = [built for built in found if built.name not in recipe.hashes]
+    found = [built for built in found if built.name not in wanted.hashes]
     if not found:
-        return recipe
+        return wanted
 
     def wheel_for(name: str, location: str) -> str:
         builds = {built.identity: built for built in found if built.name == canonicalize_name(name)}
@@ -70,15 +73,15 @@ def with_own_wheels(recipe: RequirementSet, candidate: Candidate, reporter: Repo
     # The planner has already chosen, and told, where bitsandbytes comes from.
     latest = {built.name: built.wheel.parent.as_uri() for built in found if built.name != BITSANDBYTES}
     return structs.replace(
-        recipe,
-        requirements=tuple(map(requirement, recipe.requirements)),
-        projects=tuple(map(project, recipe.projects)),
-        find_links=(*recipe.find_links, *latest.values()),
+        wanted,
+        requirements=tuple(map(requirement, wanted.requirements)),
+        projects=tuple(map(project, wanted.projects)),
+        find_links=(*wanted.find_links, *latest.values()),
     )
 
 
 def _identity(location: str, reporter: Reporter) -> str:
-    """Empty for a place that cannot be read: the install will say why, if it matters."""
+    """The identity of the code at a path or URL. Empty if it cannot be read: the install will say why."""
     try:
         source = given_source(location, reporter)
     except RocmenvError:

@@ -18,9 +18,11 @@ from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import NotOnIndexError, UsageError
 from rocmenv.base.files import cache_dir, data_dir, file_sha256, url_path
 from rocmenv.base.results import Reporter
+from rocmenv.base.venv import Venv
 from rocmenv.indexes.download import download
 from rocmenv.indexes.git import Mirrors, current_commits, fetch_commit
 from rocmenv.plan.builds import BuildSpec
+from rocmenv.projects.entries import ARCHIVES
 from rocmenv.session import Session
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")
@@ -30,7 +32,6 @@ MAX_BYTES = 8 << 30
 _URL = re.compile(r"(?:git\+)?(?P<host>(?:https?|ssh|git|file)://(?:[^-/][^/]*)?)(?P<path>/[^@#]+)", re.IGNORECASE)
 _SCP = re.compile(r"(?:git\+)?(?P<host>\w[\w.-]*@\w[\w.-]*:)(?P<path>[^-@#][^@#]*)")
 _ENDING = re.compile(r"(?:@(?P<ref>[^#]*))?(?:#(?P<fragment>.*))?")
-_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _MADE_AT_TOP = re.compile(r"build|dist")
 _MADE = re.compile(r"__pycache__|\.\w+_cache|\.git|.*\.(egg-info|whl)")
 
@@ -41,13 +42,13 @@ class SourceTree(NamedTuple):
     place: Callable[[Path], Path]  # puts the code in a new folder, and gives the project's root there
 
 
-def recipe_source(order: BuildSpec, session: Session) -> SourceTree:
-    """Known without the network: a release, once published, is taken never to change."""
-    recipe = order.recipe
+def recipe_source(spec: BuildSpec, session: Session) -> SourceTree:
+    """The sdist or git commit that a recipe names. Its identity needs no network: a release never changes."""
+    recipe = spec.recipe
     pin = recipe.pins.get(recipe.version, "")
     label = f"{recipe.package} {recipe.version}"
     if not recipe.git:
-        return SourceTree(label, f"{label} {pin}", lambda folder: unpack(_download_sdist(order, pin, session), folder))
+        return SourceTree(label, f"{label} {pin}", lambda folder: unpack(_download_sdist(spec, pin, session), folder))
     ref = pin or Template(recipe.ref).safe_substitute(version=recipe.version)
     if not ref:
         hint = f"It can build {', '.join(recipe.pins)}."
@@ -82,8 +83,8 @@ def require_project(root: Path, label: str) -> None:
         raise UsageError("invalid-source", summary, "Give the folder that `pip install` would be given.")
 
 
-def _download_sdist(order: BuildSpec, pin: str, session: Session) -> Path:
-    name, version = order.recipe.package, order.recipe.version
+def _download_sdist(spec: BuildSpec, pin: str, session: Session) -> Path:
+    name, version = spec.recipe.package, spec.recipe.version
     for file in session.index.ordinary_files(name):
         if not file.is_wheel and Version(file.version) == Version(version):
             path = cache_dir() / "builds" / "sdists" / file.filename
@@ -94,24 +95,24 @@ def _download_sdist(order: BuildSpec, pin: str, session: Session) -> Path:
 
 
 def given_source(text: str, reporter: Reporter, mirrors: Mirrors = ()) -> SourceTree | None:
-    """None if it is neither a URL nor anything on the disk."""
+    """The folder, sdist or git URL that the user gave. None if it is neither a URL nor anything on the disk."""
     if text.startswith("file://") and "@" not in text and "#" not in text:
         text = str(url_path(text))
     path = Path(text).expanduser()
     if text and os.path.exists(path):
-        return _folder(path.resolve()) if path.is_dir() else _file(path.resolve())
+        return _folder_source(path.resolve()) if path.is_dir() else _file_source(path.resolve())
     found = _URL.match(text) or _SCP.match(text)
     ending = _ENDING.fullmatch(text, found.end()) if found else None
     if not found or not ending:
         return None
-    if found["path"].partition("?")[0].endswith(_ARCHIVES):
+    if found["path"].partition("?")[0].endswith(ARCHIVES):
         summary = f"{without_credentials(text)} is a file, not a git repository."
         raise UsageError("invalid-source", summary, "If it is an sdist, download it and give its path.")
     below = parse_qs(ending["fragment"] or "").get("subdirectory", [""])[0]
-    return _repository(found["host"] + found["path"], ending["ref"] or "", below, reporter, mirrors)
+    return _git_source(found["host"] + found["path"], ending["ref"] or "", below, reporter, mirrors)
 
 
-def _repository(url: str, ref: str, below: str, reporter: Reporter, mirrors: Mirrors) -> SourceTree:
+def _git_source(url: str, ref: str, below: str, reporter: Reporter, mirrors: Mirrors) -> SourceTree:
     if Path(below).is_absolute() or ".." in Path(below).parts:
         raise UsageError("invalid-source", f"{below} is not inside the repository.", "Correct #subdirectory=.")
 
@@ -123,26 +124,26 @@ def _repository(url: str, ref: str, below: str, reporter: Reporter, mirrors: Mir
     return SourceTree(label, f"{current_commits(url, ref, reporter, mirrors)} {below}", place)
 
 
-def _file(path: Path) -> SourceTree:
+def _file_source(path: Path) -> SourceTree:
     if path.suffix in (".toml", ".py", ".cfg"):
-        return _folder(path.parent)
+        return _folder_source(path.parent)
     if not path.is_file():
         raise UsageError("invalid-source", f"{path} is not a regular file.", "Give a folder, an sdist or a git URL.")
     return SourceTree(str(path), file_sha256(path), lambda folder: unpack(path, folder))
 
 
-def _folder(root: Path) -> SourceTree:
+def _folder_source(root: Path) -> SourceTree:
     require_project(root, str(root))
-    files, digest = _limited(root), hashlib.sha256()
+    files, digest = _list_files(root), hashlib.sha256()
     for path in files:
         content = file_sha256(path) if path.is_file() else os.readlink(path)
         digest.update(os.fsencode(f"{path.relative_to(root)}\0{content}\0"))
     return SourceTree(str(root), digest.hexdigest(), lambda folder: _copy(root, files, folder))
 
 
-def _limited(root: Path) -> list[Path]:
+def _list_files(root: Path) -> list[Path]:
     files, size = [], 0
-    for path in _sources(root, root, {cache_dir().resolve(), data_dir().resolve()}):
+    for path in _walk(root, root, {cache_dir().resolve(), data_dir().resolve()}):
         files.append(path)
         size += path.lstat().st_size
         if len(files) > MAX_FILES or size > MAX_BYTES:
@@ -151,16 +152,16 @@ def _limited(root: Path) -> list[Path]:
     return files
 
 
-def _sources(folder: Path, root: Path, own: set[Path]) -> Iterator[Path]:
-    """Without environments, and without what earlier builds left: objects for another torch would be linked in."""
+def _walk(folder: Path, root: Path, own: set[Path]) -> Iterator[Path]:
+    """A project's files, without venvs or what earlier builds left: objects for another torch would be linked in."""
     for path in sorted(folder.iterdir()):
         made = _MADE.fullmatch(path.name) or (folder == root and _MADE_AT_TOP.fullmatch(path.name) and path.is_dir())
-        if made or path in own or os.path.exists(path / "pyvenv.cfg"):
+        if made or path in own or Venv(path).is_venv:
             continue
         if path.is_symlink() or path.is_file():
             yield path
         elif path.is_dir():
-            yield from _sources(path, root, own)
+            yield from _walk(path, root, own)
 
 
 def _copy(root: Path, files: list[Path], folder: Path) -> Path:

@@ -13,7 +13,7 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import scratch_folder
 from rocmenv.base.requirements import version_matches
 from rocmenv.base.text import read_text
-from rocmenv.catalog.builds import Builds, LinuxDistribution, Part
+from rocmenv.catalog.builds import Part
 from rocmenv.plan.builds import BuildSpec
 from rocmenv.session import Session
 
@@ -36,7 +36,7 @@ class RocmInstallation(NamedTuple):
 
 
 def rocm_at(root: Path) -> RocmInstallation | None:
-    """None for a runtime without its compiler and headers."""
+    """The ROCm installed at `root`. None for a runtime without its compiler and headers."""
     header = root / "include" / "hip" / "hip_version.h"
     if not header.is_file() or not os.access(root / "bin" / "hipcc", os.X_OK):
         return None
@@ -49,26 +49,26 @@ def system_rocms() -> list[RocmInstallation]:
     return [rocm for rocm in map(rocm_at, roots) if rocm]
 
 
-def best_for(order: BuildSpec, installed: list[RocmInstallation]) -> RocmInstallation | None:
-    """Libraries' sonames change with HIP's major version. Among the rest, the nearest to the stack's, older first."""
-    major, minor = map(int, order.stack.hip.split("."))
+def best_for(spec: BuildSpec, installed: list[RocmInstallation]) -> RocmInstallation | None:
+    """The ROCm nearest to the stack's, older first. HIP's major version must match, since sonames change with it."""
+    major, minor = map(int, spec.stack.hip.split("."))
 
     def distance(rocm: RocmInstallation) -> tuple[int, bool]:
         own = int(rocm.hip.split(".")[1])
         return abs(own - minor), own > minor
 
     usable = (
-        rocm for rocm in installed if rocm.hip.startswith(f"{major}.") and version_matches(rocm.hip, order.recipe.hip)
+        rocm for rocm in installed if rocm.hip.startswith(f"{major}.") and version_matches(rocm.hip, spec.recipe.hip)
     )
     return min(usable, key=distance, default=None)
 
 
-def rocm_variables(rocm: RocmInstallation, order: BuildSpec) -> dict[str, str]:
+def rocm_variables(rocm: RocmInstallation, spec: BuildSpec) -> dict[str, str]:
     """Point hipcc, CMake and torch at this installation and these targets, whatever else the machine has."""
     found = dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(rocm.root)) | {
         "HIP_PLATFORM": "amd",  # where nvcc is installed too, hipcc may choose that
-        "HCC_AMDGPU_TARGET": ",".join(order.targets),
-        "PYTORCH_ROCM_ARCH": ";".join(order.targets),
+        "HCC_AMDGPU_TARGET": ",".join(spec.targets),
+        "PYTORCH_ROCM_ARCH": ";".join(spec.targets),
     }
     compiler = _clang(rocm, os.environ | found)
     if compiler:
@@ -81,13 +81,13 @@ def rocm_variables(rocm: RocmInstallation, order: BuildSpec) -> dict[str, str]:
 
 def _clang(rocm: RocmInstallation, env: dict[str, str]) -> Path | None:
     """The compiler behind hipcc, which CMake wants in its place."""
-    told = process.run([rocm.hipcc, "--version"], env=env, timeout=120).stdout
-    folder, major = re.search(r"(?m)^InstalledDir: (.+)", told), re.search(r"clang version (\d+)", told)
+    printed = process.run([rocm.hipcc, "--version"], env=env, timeout=120).stdout
+    folder, major = re.search(r"(?m)^InstalledDir: (.+)", printed), re.search(r"clang version (\d+)", printed)
     paths = (Path(folder[1], f"clang++{suffix}") for suffix in (f"-{major[1]}", "")) if folder and major else ()
     return next((path for path in paths if path.exists()), None)
 
 
-def try_compiling(rocm: RocmInstallation, order: BuildSpec, to_complete: str) -> None:
+def try_compiling(rocm: RocmInstallation, spec: BuildSpec, to_complete: str) -> None:
     """Compile one kernel. That takes seconds, where the real build might fail after a download of gigabytes.
 
     `to_complete` is the hint for an installation that lacks its device libraries.
@@ -95,14 +95,14 @@ def try_compiling(rocm: RocmInstallation, order: BuildSpec, to_complete: str) ->
     with scratch_folder() as folder:
         (folder / "trial.hip").write_text(_TRIAL)
         command: list[str | Path] = [rocm.hipcc, "-fsyntax-only", "-c", "trial.hip"]
-        done = process.run(command, env=os.environ | rocm_variables(rocm, order), cwd=folder, timeout=600)
+        done = process.run(command, env=os.environ | rocm_variables(rocm, spec), cwd=folder, timeout=600)
     if done.returncode:
-        raise _trial_error(rocm, order, done.stderr, to_complete)
+        raise _trial_error(rocm, spec, done.stderr, to_complete)
 
 
-def _trial_error(rocm: RocmInstallation, order: BuildSpec, output: str, to_complete: str) -> RocmenvError:
+def _trial_error(rocm: RocmInstallation, spec: BuildSpec, output: str, to_complete: str) -> RocmenvError:
     lines = [line for line in output.splitlines() if "error" in line] or output.splitlines()
-    summary = "\n  ".join([f"{rocm.hipcc} (HIP {rocm.hip}) cannot compile for {', '.join(order.targets)}:", *lines[:3]])
+    summary = "\n  ".join([f"{rocm.hipcc} (HIP {rocm.hip}) cannot compile for {', '.join(spec.targets)}:", *lines[:3]])
     if re.search(r"'(cmath|cstdlib)' file not found|standard C\+\+ header", output):
         hint = (
             "clang takes the newest GCC's C++ headers. Install those: libstdc++-N-dev for the highest /usr/lib/gcc/*/N."
@@ -127,42 +127,41 @@ def _device_libraries(rocm: RocmInstallation, compiler: Path | None) -> Path | N
 
     Bitcode suits one version of clang, so that which is in the compiler's own resource folder comes first.
     """
-    told = process.run([compiler, "-print-resource-dir"], timeout=120).stdout.strip() if compiler else ""
-    places = [(Path(told), below) for below in ("lib*", ".") if told]
+    printed = process.run([compiler, "-print-resource-dir"], timeout=120).stdout.strip() if compiler else ""
+    places = [(Path(printed), below) for below in ("lib*", ".") if printed]
     places += [(rocm.root, below) for below in (".", "lib*", "lib*/*")]
     files = (file for place, below in places for file in sorted(place.glob(f"{below}/amdgcn/bitcode/ocml.bc")))
     return next((file.parent for file in files), None)
 
 
-def find_toolchain(order: BuildSpec, python: Path | None, session: Session) -> RocmInstallation | None:
+def find_toolchain(spec: BuildSpec, python: Path | None, session: Session) -> RocmInstallation | None:
     """The system's ROCm to compile with. None where the build needs none, or the stack's index has it in wheels."""
-    from_system = order.compiles_hip and not _index_has_sdk(order, session)
+    from_system = spec.compiles_hip and not _index_has_sdk(spec, session)
     installed = system_rocms() if from_system else []
-    rocm = best_for(order, installed) if installed else None
-    names = (*order.recipe.system, *(["git"] if order.recipe.git and not order.own_source else []))
+    rocm = best_for(spec, installed) if installed else None
+    names = (*spec.recipe.system, *(["git"] if spec.recipe.git and not spec.own_source else []))
     parts = {name: session.catalog.builds.parts[name] for name in names}
-    missing = {name: part for name, part in parts.items() if not _present(part, rocm, python)}
-    no_rocm = _rocm_wanted(order, installed) if from_system and not rocm else ""
-    advice = _Advice(order, session.catalog.builds, session.machine.distribution)
+    missing = {name: part for name, part in parts.items() if not _is_present(part, rocm, python)}
+    no_rocm = _rocm_wanted(spec, installed) if from_system and not rocm else ""
     if missing or no_rocm:
         lacking = [*filter(None, [no_rocm]), *(_describe(name, part) for name, part in missing.items())]
-        summary = f"Building {order.name} needs {'; '.join(lacking)}."
-        raise RocmenvError("toolchain-missing", summary, "\n".join(advice.lines(missing, rocm, bool(no_rocm))))
+        hint = _install_hint(missing, spec, rocm, session, no_rocm=bool(no_rocm))
+        raise RocmenvError("toolchain-missing", f"Building {spec.name} needs {'; '.join(lacking)}.", hint)
     if rocm:
         libraries = {_DEVICE_LIBRARIES: session.catalog.builds.parts[_DEVICE_LIBRARIES]}
-        try_compiling(rocm, order, "\n".join(advice.lines(libraries, rocm, no_rocm=False)))
+        try_compiling(rocm, spec, _install_hint(libraries, spec, rocm, session))
     return rocm
 
 
-def _index_has_sdk(order: BuildSpec, session: Session) -> bool:
-    index = session.config.mirrored(order.stack.index)
-    return order.stack_has_sdk and bool(session.index.files(index, session.catalog.builds.sdk.devel))
+def _index_has_sdk(spec: BuildSpec, session: Session) -> bool:
+    index = session.config.mirrored(spec.stack.index)
+    return spec.stack_has_sdk and bool(session.index.files(index, session.catalog.builds.sdk.devel))
 
 
-def _rocm_wanted(order: BuildSpec, installed: list[RocmInstallation]) -> str:
-    limit = f" and {order.recipe.hip}" if order.recipe.hip else ""
+def _rocm_wanted(spec: BuildSpec, installed: list[RocmInstallation]) -> str:
+    limit = f" and {spec.recipe.hip}" if spec.recipe.hip else ""
     found = ", ".join(f"HIP {rocm.hip} in {rocm.root}" for rocm in installed) or "none"
-    return f"ROCm's compiler, with HIP {order.stack.hip.split('.')[0]}.x{limit} (found: {found})"
+    return f"ROCm's compiler, with HIP {spec.stack.hip.split('.')[0]}.x{limit} (found: {found})"
 
 
 def _describe(name: str, part: Part) -> str:
@@ -171,7 +170,7 @@ def _describe(name: str, part: Part) -> str:
     return f"{name} ({part.header})" if part.header else name
 
 
-def _present(part: Part, rocm: RocmInstallation | None, python: Path | None) -> bool:
+def _is_present(part: Part, rocm: RocmInstallation | None, python: Path | None) -> bool:
     if part.program:
         return bool(shutil.which([*os.environ.get(part.variable, "").split(), part.program][0]))
     if part.in_rocm:
@@ -188,43 +187,41 @@ def _python_includes(python: Path) -> Path:
 
 
 def _includes() -> Iterator[Path]:
-    """In the order in which CMake looks."""
+    """The folders of headers, in the order in which CMake looks."""
     for name in ("VULKAN_SDK", "CMAKE_PREFIX_PATH"):
         yield from (Path(prefix, "include") for prefix in os.environ.get(name, "").split(os.pathsep) if prefix)
     yield from SYSTEM_INCLUDES
 
 
-class _Advice:
-    def __init__(self, order: BuildSpec, builds: Builds, ids: tuple[str, ...]) -> None:
-        self._order, self._ids = order, ids
-        known = (builds.distributions[id] for id in ids if id in builds.distributions)
-        self._distribution: LinuxDistribution | None = next(known, None)
-
-    def lines(self, missing: dict[str, Part], rocm: RocmInstallation | None, no_rocm: bool) -> Iterator[str]:
-        # The distribution's packages complete its own ROCm, never one of AMD's under /opt.
-        from_amd = bool(rocm and rocm.root != DISTRIBUTION_ROOT)
-        ordinary = {name: part for name, part in missing.items() if not (part.in_rocm and from_amd)}
-        if ordinary:
-            yield self._install(ordinary)
-            yield from (part.otherwise for part in ordinary.values() if part.otherwise)
-        if no_rocm or len(ordinary) < len(missing):
-            yield from self._install_rocm(rocm.hip if rocm else self._order.stack.rocm)
-
-    def _install(self, parts: dict[str, Part]) -> str:
-        packages = [next((part.packages[id] for id in self._ids if id in part.packages), "") for part in parts.values()]
-        if not self._distribution or not all(packages):
-            return f"Install your distribution's packages for: {', '.join(parts)}."
-        return f"Run: {self._distribution.install} {self._filled(' '.join(packages), self._order.stack.rocm)}"
-
-    def _install_rocm(self, version: str) -> Iterator[str]:
-        if self._distribution and self._distribution.rocm:
-            yield f"To install ROCm {version}'s development files beside any other version:"
-            yield self._filled(self._distribution.rocm, version)
+def _install_hint(
+    missing: dict[str, Part], spec: BuildSpec, rocm: RocmInstallation | None, session: Session, *, no_rocm: bool = False
+) -> str:
+    """The commands that install the missing parts, and ROCm itself, on this Linux distribution."""
+    ids, known = session.machine.distribution, session.catalog.builds.distributions
+    distribution = next((known[id] for id in ids if id in known), None)
+    # The distribution's packages complete its own ROCm, never one of AMD's under /opt.
+    from_amd = rocm and rocm.root != DISTRIBUTION_ROOT
+    ordinary = {name: part for name, part in missing.items() if not (part.in_rocm and from_amd)}
+    packages = [next((part.packages[id] for id in ids if id in part.packages), "") for part in ordinary.values()]
+    lines = []
+    if ordinary and distribution and all(packages):
+        lines.append(f"Run: {distribution.install} {_fill(' '.join(packages), spec.stack.rocm, spec.python)}")
+    elif ordinary:
+        lines.append(f"Install your distribution's packages for: {', '.join(ordinary)}.")
+    lines += [part.otherwise for part in ordinary.values() if part.otherwise]
+    if no_rocm or len(ordinary) < len(missing):
+        version = rocm.hip if rocm else spec.stack.rocm
+        if distribution and distribution.rocm:
+            lines.append(f"To install ROCm {version}'s development files beside any other version:")
+            lines.append(_fill(distribution.rocm, version, spec.python))
         else:
-            yield f"Install ROCm {version}'s HIP SDK."
-        yield "Set ROCM_PATH if it is installed elsewhere. Stacks that bring the SDK in wheels need none of this."
+            lines.append(f"Install ROCm {version}'s HIP SDK.")
+        lines.append(
+            "Set ROCM_PATH if it is installed elsewhere. Stacks that bring the SDK in wheels need none of this."
+        )
+    return "\n".join(lines)
 
-    def _filled(self, text: str, version: str) -> str:
-        full = ".".join([*version.split("."), "0"][:3])
-        values = {"rocm": version, "rocm_full": full, "major": version.split(".")[0], "python": self._order.python}
-        return Template(text).safe_substitute(values)
+
+def _fill(command: str, rocm: str, python: str) -> str:
+    full = ".".join([*rocm.split("."), "0"][:3])
+    return Template(command).safe_substitute(rocm=rocm, rocm_full=full, major=rocm.split(".")[0], python=python)

@@ -1,13 +1,14 @@
 """A throwaway venv for one build, and the commands that run in it. It sees the real environment's torch."""
 
-import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import psutil
+import pyproject_hooks
 from msgspec import structs
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -21,7 +22,7 @@ from rocmenv.base.text import convert, read_text, read_toml
 from rocmenv.base.venv import Venv
 from rocmenv.builds.toolchain import RocmInstallation, rocm_at, rocm_variables
 from rocmenv.contents.distributions import read_distributions
-from rocmenv.indexes.git import Mirrors, git_variables
+from rocmenv.indexes.git import GIT_LOCATING_VARIABLES, Mirrors, git_variables
 from rocmenv.indexes.wheel_cache import Downloads, StackFile
 from rocmenv.install.resolution import TargetPython, bans
 from rocmenv.install.stack import StackIndex
@@ -34,42 +35,45 @@ from rocmenv.uv.runner import write_lines
 _BYTES_PER_JOB = 3 << 30
 _SHOWN_LINES = 12
 _CAUSE = re.compile(r"\berror\b:|CMake Error|^\w*(Error|Exception)\b")
-_NOT_INHERITED = re.compile(r"PYTHON(PATH|HOME|SAFEPATH)$|PIP_|UV_|GIT_(DIR|WORK_TREE|INDEX_FILE)$")
+_NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONSAFEPATH", "PIP_", "UV_", *GIT_LOCATING_VARIABLES)
 
 
 class Workspace:
+    """A venv of build tools in `folder`, beside the environment `venv` that the wheel is for."""
+
     def __init__(self, folder: Path, venv: Path, session: Session) -> None:
         self.folder, self._session = folder, session
         self._site = Venv(venv).site_packages
         self.tools = folder / "tools"
         self.python = Venv(self.tools).python
-        self._asked: list[str] = []
-        self._kept_out = session.catalog.rules.kept_from_builds
+        self._requested: list[str] = []
+        self._excluded = session.catalog.rules.kept_from_builds
         session.uv.run(["venv", "--python", Venv(venv).python, self.tools], doing="making a build environment")
 
-    def show_environment(self) -> None:
+    def expose_environment(self) -> None:
+        """Let the tools import the environment's packages, and so its torch."""
         line = f"import site; site.addsitedir({os.fspath(self._site)!a})\n"
         (Venv(self.tools).site_packages / "zz-environment.pth").write_text(line, encoding="ascii")
 
     def install(self, requirements: Iterable[str]) -> None:
-        """Adds tools. torch and its family are the environment's, and CUDA packages are left out unseen."""
-        new = [text for text in requirements if text not in self._asked and self._allowed(text)]
+        """Add tools. torch and its family are the environment's, and CUDA packages are left out."""
+        new = [text for text in requirements if text not in self._requested and self._allowed(text)]
         if not new:
             return
-        self._asked += new
-        banned = write_lines(self.folder / "banned.txt", bans(sorted(self._kept_out)))
+        self._requested += new
+        banned = write_lines(self.folder / "banned.txt", bans(sorted(self._excluded)))
         common: list[str | Path] = ["--python", self.python, "--build-constraints", banned]
         # Resolved apart, so that a CUDA package which only a pattern knows is caught before it is installed.
         chosen = write_lines(self.folder / "chosen.txt", list(filter(self._allowed, self._resolve(common))))
         self._session.uv.run(["pip", "install", *common, "--no-deps", "-r", chosen], doing="installing build tools")
 
-    def install_sdk(self, order: BuildSpec) -> RocmInstallation:
-        """Here and not in the environment: it is gigabytes, and rewrites its own files when first used."""
+    def install_sdk(self, spec: BuildSpec) -> RocmInstallation:
+        """Install ROCm's compiler here, not in the environment: it is gigabytes, and rewrites its own files."""
         sdk = self._session.catalog.builds.sdk
         installed = {found.name: found.version for found in read_distributions(self._site)}
-        wanted = f"{sdk.package}[{','.join(sdk.build_extras)}]=={installed.get(sdk.package, f'{order.stack.rocm}.*')}"
-        self._session.reporter.step(f"Fetching the ROCm {order.stack.rocm} compiler")
-        files = self._download(wanted, order)
+        wanted = f"{sdk.package}[{','.join(sdk.build_extras)}]=={installed.get(sdk.package, f'{spec.stack.rocm}.*')}"
+        self._session.reporter.step(f"Fetching the ROCm {spec.stack.rocm} compiler")
+        files = self._download(wanted, spec)
         wheels = write_lines(self.folder / "sdk.txt", [f"{file.name} @ {file.wheel.as_uri()}" for file in files])
         install: list[str | Path] = ["pip", "install", "--python", self.python, "--no-deps", "-r", wheels]
         self._session.uv.run(install, doing="installing the ROCm SDK")
@@ -81,10 +85,10 @@ class Workspace:
             raise RocmenvError("toolchain-broken", f"{wanted} did not unpack: {cause}", hint)
         return rocm
 
-    def _download(self, wanted: str, order: BuildSpec) -> tuple[StackFile, ...]:
-        """Into the store that setup uses, which already has all but the compiler's own wheel."""
-        session, alone = self._session, structs.replace(order.stack, torch="", companions={})
-        candidate = Candidate(release=Release(name=""), stack=alone, python=order.python, kernel_targets=order.targets)
+    def _download(self, wanted: str, spec: BuildSpec) -> tuple[StackFile, ...]:
+        """Fetch the SDK's wheels into the cache that setup uses, which already has all but the compiler's own."""
+        session, alone = self._session, structs.replace(spec.stack, torch="", companions={})
+        candidate = Candidate(release=Release(name=""), stack=alone, python=spec.python, kernel_targets=spec.targets)
         target = TargetPython(session.uv, candidate, self.python)
         files, _ = StackIndex(session.index, session.catalog.rules, target).files([wanted])
         downloads = Downloads(session.index, session.reporter)
@@ -94,22 +98,11 @@ class Workspace:
             downloads.abandon()
 
     def _resolve(self, common: list[str | Path]) -> list[str]:
-        asked = write_lines(self.folder / "asked.txt", self._asked)
-        excludes = write_lines(self.folder / "excludes.txt", sorted(self._kept_out))
+        asked = write_lines(self.folder / "asked.txt", self._requested)
+        excludes = write_lines(self.folder / "excludes.txt", sorted(self._excluded))
         resolved = self.folder / "resolved.txt"
-        args = [
-            "pip",
-            "compile",
-            *common,
-            "--excludes",
-            excludes,
-            "--no-header",
-            "--no-annotate",
-            "-o",
-            resolved,
-            asked,
-        ]
-        self._session.uv.run(args, doing="resolving build tools")
+        options = [*common, "--excludes", excludes, "--no-header", "--no-annotate", "-o", resolved]
+        self._session.uv.run(["pip", "compile", *options, asked], doing="resolving build tools")
         return [line for line in resolved.read_text(encoding="utf-8").splitlines() if line and line[0] != "#"]
 
     def _allowed(self, text: str) -> bool:
@@ -132,21 +125,21 @@ def read_build_system(root: Path) -> BuildSystem:
 
 
 def build_environ(
-    order: BuildSpec, workspace: Workspace, rocm: RocmInstallation | None, mirrors: Mirrors
+    spec: BuildSpec, workspace: Workspace, rocm: RocmInstallation | None, mirrors: Mirrors
 ) -> dict[str, str]:
-    jobs = os.environ.get("MAX_JOBS") or str(_jobs())
+    jobs = os.environ.get("MAX_JOBS") or str(_default_jobs())
     env = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
-    env |= {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
+    env |= {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     # Some setup.py files run pip themselves, which would fetch CUDA torch.
     env |= {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
     env |= {"VIRTUAL_ENV": str(workspace.tools), "TMPDIR": str(workspace.folder)}
     env |= git_variables(mirrors)  # some builds fetch their own dependencies
     if rocm:
-        env |= rocm_variables(rocm, order)
+        env |= rocm_variables(rocm, spec)
         _prepend(env, "PATH", rocm.root / "bin")
         _prepend(env, "CMAKE_PREFIX_PATH", rocm.root)
-    _prepend(env, "PATH", workspace.tools / "bin")
-    own = {name: order.filled(value) for name, value in order.recipe.env.items()}
+    _prepend(env, "PATH", Venv(workspace.tools).scripts)
+    own = {name: spec.filled(value) for name, value in spec.recipe.env.items()}
     if "CMAKE_ARGS" in own:
         own["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} {own['CMAKE_ARGS']}".strip()
     return env | own
@@ -156,28 +149,40 @@ def _prepend(env: dict[str, str], name: str, folder: Path) -> None:
     env[name] = os.pathsep.join(filter(None, [str(folder), env.get(name)]))
 
 
-def _jobs() -> int:
-    """A compiler for each core runs most desktops out of memory."""
+def _default_jobs() -> int:
+    """How many compilers to run at once. One for each core runs most desktops out of memory."""
     return max(1, min(len(os.sched_getaffinity(0)), psutil.virtual_memory().available // _BYTES_PER_JOB))
 
 
-class Steps:
-    def __init__(self, name: str, root: Path, workspace: Workspace, env: dict[str, str], reporter: Reporter) -> None:
-        self._name, self._root, self._workspace, self._env, self._reporter = name, root, workspace, env, reporter
+class BuildRunner:
+    """Runs one build's commands in its source folder, and keeps their output for the log of a failure."""
+
+    def __init__(self, name: str, root: Path, env: dict[str, str], reporter: Reporter) -> None:
+        self._name, self._root, self._env, self._reporter = name, root, env, reporter
         self._log: list[str] = []
 
-    def run(self, command: Sequence[str | Path]) -> None:
-        done = process.run(command, env=self._env, cwd=self._root, on_line=self._show)
-        self._log += [f"$ {' '.join(map(str, command))}\n", done.stdout]
+    def run(
+        self, cmd: Sequence[str | Path], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        """Run a command. The parameters are those of a runner for pyproject_hooks."""
+        env = {**self._env, **(extra_environ or {})}
+        done = process.run(cmd, env=env, cwd=Path(cwd or self._root), on_line=self._show)
+        self._log += [f"$ {' '.join(map(str, cmd))}\n", done.stdout]
         if done.returncode:
             raise self._error(without_credentials(done.stdout), done.returncode)
 
-    def call_backend(self, system: BuildSystem, hook: str, *arguments: str) -> Any:
-        exchange = self._workspace.folder / "hook.json"
-        request = {"backend": system.build_backend, "backend_path": system.backend_path}
-        exchange.write_text(json.dumps(request | {"hook": hook, "arguments": arguments}), encoding="utf-8")
-        self.run([self._workspace.python, Path(__file__).with_name("hook.py"), exchange])
-        return json.loads(exchange.read_text(encoding="utf-8"))
+    @contextmanager
+    def backend(self, system: BuildSystem, python: Path) -> Iterator[pyproject_hooks.BuildBackendHookCaller]:
+        """The project's build backend. One that cannot be loaded is a failed build like any other."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UserWarning)  # the backend's, which the library would print here
+                yield pyproject_hooks.BuildBackendHookCaller(
+                    str(self._root), system.build_backend, system.backend_path, self.run, str(python)
+                )
+        except (pyproject_hooks.BackendUnavailable, pyproject_hooks.HookMissing, ValueError) as error:
+            self._log.append(f"error: the build backend {system.build_backend} cannot be used: {error}\n")
+            raise self._error(without_credentials(self._log[-1]), 1) from error
 
     def _show(self, line: str) -> None:
         self._reporter.detail(without_credentials(line))
@@ -194,7 +199,7 @@ class Steps:
 
 
 def _cause(output: str) -> str:
-    """From the first error on: the last lines are only the build tools' tracebacks."""
+    """The lines of a log from its first error on: the last ones are only the build tools' tracebacks."""
     lines = [line for line in output.splitlines() if line.strip()]
     start = next((number for number, line in enumerate(lines) if _CAUSE.search(line)), len(lines) - _SHOWN_LINES)
     return "\n".join(f"  {line[:300]}" for line in lines[max(start, 0) :][:_SHOWN_LINES])

@@ -54,43 +54,42 @@ class BuildResult(Struct, frozen=True, kw_only=True):
     env: dict[str, str]  # what the package needs at run time
 
 
-def build(request: BuildOptions, session: Session) -> BuildResult:
-    environment = read_environment(request.venv, request.targets, session)
-    order, source = _ordered(request, environment, session)
-    if request.out:
-        request.out.mkdir(parents=True, exist_ok=True)
-    built, cached = obtain_wheel(order, source, request.venv.resolve(), session, rebuild=request.rebuild)
-    _require_glibc(built, request.glibc)
+def build(options: BuildOptions, session: Session) -> BuildResult:
+    """Compile a wheel for an environment's torch, or take it from the cache."""
+    receipt = read_receipt(options.venv)
+    candidate = _candidate_of(options.venv, receipt, options.targets, session)
+    spec, source = _spec_and_source(options, candidate, receipt, session)
+    if options.out:
+        options.out.mkdir(parents=True, exist_ok=True)
+    built, cached = obtain_wheel(spec, source, options.venv.resolve(), session, rebuild=options.rebuild)
+    _require_glibc(built, options.glibc)
     return BuildResult(
-        wheel=_delivered(built.wheel, request.out),
+        wheel=_copy_to(built.wheel, options.out),
         name=built.name,
         version=built.version,
         sha256=built.sha256,
         targets=built.contents.targets,
         glibc=built.contents.glibc,
         cached=cached,
-        env=order.recipe.run_env,
+        env=spec.recipe.run_env,
     )
 
 
-class Environment(Struct, frozen=True):
-    candidate: Candidate
-    chosen: dict[str, str]  # the versions that setup installed; empty if it did not make this environment
-
-
-def _ordered(request: BuildOptions, environment: Environment, session: Session) -> tuple[BuildSpec, SourceTree]:
-    catalog, text = session.catalog, request.source.strip()
+def _spec_and_source(
+    options: BuildOptions, candidate: Candidate, receipt: Receipt | None, session: Session
+) -> tuple[BuildSpec, SourceTree]:
+    catalog, text = session.catalog, options.source.strip()
     named = _NAMED.fullmatch(text)
-    if named and not request.recipe and (recipe := _recipes(catalog).get(canonicalize_name(named["name"]))):
-        version = named["version"] or _version_in_use(recipe, environment, catalog)
-        order = _order(recipe, version, environment.candidate, catalog)
-        return order, recipe_source(order, session)
+    if named and not options.recipe and (recipe := _recipes(catalog).get(canonicalize_name(named["name"]))):
+        version = named["version"] or _version_in_use(recipe, receipt, catalog)
+        spec = _spec(recipe, version, candidate, catalog)
+        return spec, recipe_source(spec, session)
     source = given_source(text, session.reporter, session.config.mirrors)
     if not source:
         hint = f"Give a folder, an sdist, a git URL, or one of: {', '.join(_recipes(catalog).values())}."
         raise UsageError("unknown-source", f"There is no source {without_credentials(text)!r}.", hint)
-    order = _order(request.recipe or _recipe_for(source, catalog), "", environment.candidate, catalog)
-    return structs.replace(order, name=source.label, own_source=True), source
+    spec = _spec(options.recipe or _recipe_for(source, catalog), "", candidate, catalog)
+    return structs.replace(spec, name=source.label, own_source=True), source
 
 
 def _recipes(catalog: Catalog) -> dict[str, str]:
@@ -98,19 +97,20 @@ def _recipes(catalog: Catalog) -> dict[str, str]:
 
 
 def _recipe_for(source: SourceTree, catalog: Catalog) -> str:
-    """A recipe serves every branch of its own repository."""
+    """The recipe of the source's repository, whichever branch it is on, or else the general one."""
     url = source.label.partition("@")[0].rstrip("/").removesuffix(".git").lower()
     return next((name for name, recipe in catalog.builds.recipes.items() if recipe.git.lower() == url), ANY_SOURCE)
 
 
-def _version_in_use(name: str, environment: Environment, catalog: Catalog) -> str:
-    """The one that setup chose for this environment, and so the one that it would reuse."""
+def _version_in_use(name: str, receipt: Receipt | None, catalog: Catalog) -> str:
+    """The version that setup chose for this environment, and so the one that it would reuse."""
     recipe = catalog.builds.recipe(name)
-    version = environment.chosen.get(recipe.package, "").partition("+")[0]
+    installed = {package.name: package.version for package in receipt.packages} if receipt else {}
+    version = installed.get(recipe.package, "").partition("+")[0]
     return version if recipe.ref and ".dev" not in version else ""  # only a release has a tag
 
 
-def _order(recipe: str, version: str, candidate: Candidate, catalog: Catalog) -> BuildSpec:
+def _spec(recipe: str, version: str, candidate: Candidate, catalog: Catalog) -> BuildSpec:
     library = ""
     if candidate.stack.hip and any(route.recipe == recipe for route in catalog.bitsandbytes.routes.values()):
         release = version or catalog.builds.recipe(recipe).version
@@ -125,7 +125,7 @@ def _require_glibc(built: Built, oldest: str) -> None:
         raise RocmenvError("glibc-too-new", summary, hint)
 
 
-def _delivered(wheel: Path, out: Path | None) -> Path:
+def _copy_to(wheel: Path, out: Path | None) -> Path:
     if not out or out.samefile(wheel.parent):
         return wheel
     draft = out / f".{wheel.name}.part"
@@ -135,22 +135,21 @@ def _delivered(wheel: Path, out: Path | None) -> Path:
         draft.unlink(missing_ok=True)
 
 
-def read_environment(venv: Path, targets: tuple[str, ...], session: Session) -> Environment:
-    """The installed torch counts, even where pip has replaced the one in the receipt."""
-    site, receipt = Venv(venv).site_packages, read_receipt(venv)
+def _candidate_of(venv: Path, receipt: Receipt | None, targets: tuple[str, ...], session: Session) -> Candidate:
+    """The stack, Python and targets to build for. The installed torch counts, even where pip has replaced it."""
+    site = Venv(venv).site_packages
     stack = _stack(read_torch(site, read_distributions(site)), receipt, venv, session)
     if uncovered := [target for target in targets if stack.targets and not has_kernels(stack, target)]:
         session.reporter.note(
             f"torch {stack.name} has no kernels for {', '.join(uncovered)}. "
             "Under HSA_OVERRIDE_GFX_VERSION a GPU needs code for the override's target, not its own."
         )
-    candidate = Candidate(
+    return Candidate(
         release=Release(name=""),
         stack=stack,
-        python=site.parent.name.removeprefix("python"),
+        python=Venv(venv).python_version,
         kernel_targets=targets or (receipt.candidate.kernel_targets if receipt else _targets_here(session)),
     )
-    return Environment(candidate, {package.name: package.version for package in receipt.packages} if receipt else {})
 
 
 def _stack(torch: Torch | None, receipt: Receipt | None, venv: Path, session: Session) -> Stack:
@@ -165,7 +164,7 @@ def _stack(torch: Torch | None, receipt: Receipt | None, venv: Path, session: Se
 
 
 def _uncatalogued(torch: Torch, model: Stack) -> Stack:
-    """A build from a vendor's image or from source. Nothing says where its SDK is, so the system's ROCm compiles."""
+    """A stack for a torch from a vendor's image or from source. It has no known SDK, so the system's ROCm compiles."""
     hip = minor_of(torch.hip)
     release = torch.version.partition("+")[0]
     return structs.replace(model, torch=release, rocm=hip, local=f"rocm{hip}", hip=hip, layout="bundled", targets=())

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import cache_dir
+from rocmenv.base.results import Reporter
 from rocmenv.base.venv import Venv
+from rocmenv.builds.workspace import BuildRunner, read_build_system
 from rocmenv.cli.main import main
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.elf import read_elf
@@ -153,3 +156,12 @@ def test_bad_input_is_refused_before_any_download(tmp_path, index, make_venv, ro
     assert (result[0], result[1]["error"]["id"]) == (code, error)
     assert result[1]["error"]["hint"]
     assert index.requests == []
+
+
+@pytest.mark.parametrize("system", ['build-backend = "absent"', 'build-backend = "os"', 'backend-path = [".."]'])
+def test_a_backend_that_cannot_be_used_is_a_failed_build(tmp_path, system):
+    (tmp_path / "pyproject.toml").write_text(f"[build-system]\n{system}")
+    runner = BuildRunner("app", tmp_path, {}, Reporter())
+    with pytest.raises(RocmenvError) as raised, runner.backend(read_build_system(tmp_path), sys.executable) as backend:
+        backend.build_wheel(str(tmp_path))
+    assert raised.value.id == "build-failed" and "error" in raised.value.summary.lower()
