@@ -1,13 +1,14 @@
 """The system that environments are built for: its markers, and the wheels that it takes."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from msgspec import Struct
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.tags import Tag, compatible_tags, cpython_tags
+
+from rocmenv.base.requirements import glob_matches
 
 
 class Platform(Struct, frozen=True):
@@ -30,7 +31,7 @@ class Platform(Struct, frozen=True):
 
     def supports(self, tags: Iterable[Tag], python: str = "") -> bool:
         """Whether a wheel with these tags installs here: on this version of Python, or with none given, on any."""
-        here = [tag for tag in tags if any(fnmatchcase(tag.platform, glob) for glob in self.wheel_platforms)]
+        here = [tag for tag in tags if glob_matches(tag.platform, self.wheel_platforms)]
         return any(not python or (tag.interpreter, tag.abi) in _interpreter_tags(python) for tag in here)
 
 

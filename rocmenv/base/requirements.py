@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import lru_cache
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rocmenv.base.errors import UsageError
@@ -18,7 +18,7 @@ _MINORS_IN_A_MAJOR = 20
 
 
 def parse_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
-    """With canonical names. A bare URL has no name, and is passed over."""
+    """Parses each line, and makes its name canonical. A bare URL has no name, and is passed over."""
     for line in lines:
         try:
             requirement = Requirement(line)
@@ -28,9 +28,29 @@ def parse_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
         yield requirement
 
 
+def is_requirement(text: str) -> bool:
+    """Whether the text is a PEP 508 requirement that can stand as one line of a requirements file."""
+    return len(text.splitlines()) == 1 and any(parse_requirements([text]))
+
+
+def is_package_name(text: str) -> bool:
+    try:
+        return bool(canonicalize_name(text, validate=True))
+    except InvalidName:
+        return False
+
+
+def is_specifier(text: str) -> bool:
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        return False
+    return True
+
+
 @lru_cache(maxsize=4096)
 def version_matches(version: str, specifier: str) -> bool:
-    """An empty range holds anything. Any other holds only versions, so never "cpu" or an unknown one."""
+    """Whether a version is in a range. Text that is no version, such as "cpu", is only in the empty range."""
     try:
         return not specifier or SpecifierSet(specifier).contains(Version(version), prereleases=True)
     except InvalidVersion:
@@ -38,7 +58,12 @@ def version_matches(version: str, specifier: str) -> bool:
 
 
 def glob_matches(name: str, globs: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)
+    return bool(_glob_pattern(tuple(globs)).match(name))
+
+
+@lru_cache(maxsize=1024)
+def _glob_pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, globs)) or "(?!)")
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -52,7 +77,7 @@ def minor_of(version: str) -> str:
 
 
 def distance(first: str, second: str) -> tuple[int, int]:
-    """In minor releases; then, within one of them, in patch releases."""
+    """How far apart two versions are: in minor releases and, within one of those, in patch releases."""
     (major, minor, patch), (other_major, other_minor, other_patch) = numbers(first), numbers(second)
     apart = abs((major - other_major) * _MINORS_IN_A_MAJOR + minor - other_minor)
     return apart, 0 if apart else abs(patch - other_patch)
@@ -65,7 +90,7 @@ def named_version(specifier: str) -> str:
 
 @lru_cache(maxsize=256)
 def typed_range(text: str, option: str) -> str:
-    """What follows --torch or --rocm: "2.13" is any 2.13.x, "2.8-2.10" includes both ends, and a range stays one."""
+    """The range that --torch or --rocm means: "2.13" is any 2.13.x, and "2.8-2.10" includes both ends."""
     text = text.strip().lower().removeprefix(option).removeprefix("v")
     if _PREFIX.fullmatch(text):
         return f"=={text}.*"

@@ -4,21 +4,19 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from rocmenv.base.errors import UsageError
-from rocmenv.catalog.load import CatalogFile, Gfx, GfxGlob, Sourced, check_specifiers, load_entries
+from rocmenv.catalog.load import CatalogFile, Gfx, GfxGlob, Sourced, Table
 
 Backend = Literal["hip", "vulkan", "triton"]
 VERSION = r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?"
 _Version = Annotated[str, Meta(pattern=rf"^({VERSION})?\Z")]
-_Requirement = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]*(\[[\w, .-]+\])?( *[<>=!~;@].*)?\Z")]
 _Inside = Annotated[str, Meta(pattern=r"^(?!/|(.*/)?\.\.(/|\Z))")]  # a relative glob that cannot leave its folder
-
 Hip = Annotated[str, Meta(pattern=r"^\d{1,2}\.\d{1,2}$")]
 
 
-class Edit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Edit(Table, frozen=True, kw_only=True):
     """A replacement in one file of the source. A source that lacks the file or the text is left as it is."""
 
     file: _Inside
@@ -32,7 +30,7 @@ class Edit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError(f"`old` and `new` are not a regular expression and its replacement: {error}") from None
 
 
-class BuildCase(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class BuildCase(Table, frozen=True, kw_only=True):
     """Changes a recipe where all of its `when_` keys hold. Lists and tables are added to the recipe's."""
 
     when_library: str = "*"  # a glob for the file that the loader wants
@@ -45,23 +43,24 @@ class BuildCase(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     why: str = ""  # replaces the recipe's
     edits: tuple[Edit, ...] = ()
     system: tuple[str, ...] | None = None  # replaces the recipe's
-    tools: tuple[_Requirement, ...] = ()
+    tools: tuple[str, ...] = ()
     cmake: tuple[str, ...] = ()
     env: dict[str, str] = {}
     run_env: dict[str, str] = {}
 
     def __post_init__(self) -> None:
-        check_specifiers(self, "when_torch", "when_hip", "when_version", "hip")
+        self.check_specifiers("when_torch", "when_hip", "when_version", "hip")
+        self.check_requirements("tools", *self.tools)
 
 
 class BuildRecipe(Sourced, frozen=True, kw_only=True):
-    """`cmake` and `env` may hold ${targets} (gfx90a;gfx942) and ${targets_csv} (gfx90a,gfx942)."""
+    """How to compile a package. `cmake` and `env` may hold ${targets} (gfx90a;gfx942) and ${targets_csv}."""
 
     package: str = ""  # empty: a recipe for whatever source it is given
     version: _Version = ""
     git: str = ""  # empty: the package's sdist
     ref: str = "v${version}"
-    pins: dict[str, str] = field(default_factory=dict)  # version -> its commit, or its sdist's sha256
+    pins: dict[str, str] = {}  # version -> its commit, or its sdist's sha256
 
     backend: Backend = "hip"
     uses_torch: bool = True  # if so, torch loads the ROCm libraries, and the wheel's version names it
@@ -71,24 +70,26 @@ class BuildRecipe(Sourced, frozen=True, kw_only=True):
     why: str = ""  # shown when those limits are not met
 
     system: tuple[str, ...] = ()  # names of parts
-    tools: tuple[_Requirement, ...] = ()  # from PyPI, beside the source's own build requirements
+    tools: tuple[str, ...] = ()  # from PyPI, beside the source's own build requirements
     cmake: tuple[str, ...] = ()  # if set, CMake runs with these before the wheel is packed
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = {}
     library: _Inside = ""  # a glob for what CMake makes, to be renamed for the package's loader
     holds: _Inside = ""  # a glob for a file without which the wheel is no GPU build
 
-    requires: tuple[_Requirement, ...] = ()  # at run time
+    requires: tuple[str, ...] = ()  # at run time
     without: tuple[str, ...] = ()  # CUDA-only requirements to take out of the wheel's metadata
-    run_env: dict[str, str] = field(default_factory=dict)
+    run_env: dict[str, str] = {}
     cases: tuple[BuildCase, ...] = ()
 
     def __post_init__(self) -> None:
-        check_specifiers(self, "torch", "hip")
+        self.check_specifiers("torch", "hip")
+        self.check_requirements("tools", *self.tools)
+        self.check_requirements("requires", *self.requires)
         if self.package and not self.version:
             raise ValueError("a recipe that names a package needs a `version`")
 
 
-class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Part(Table, frozen=True, kw_only=True):
     """A program or a header that no wheel provides."""
 
     program: str = ""
@@ -101,12 +102,12 @@ class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     otherwise: str = ""  # for where that package is too old
 
 
-class LinuxDistribution(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class LinuxDistribution(Table, frozen=True, kw_only=True):
     install: str
     rocm: str = ""  # installs ROCm ${rocm} (6.4), also spelled ${rocm_full} (6.4.0)
 
 
-class Sdk(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Sdk(Table, frozen=True, kw_only=True):
     """ROCm as wheels."""
 
     package: str
@@ -131,13 +132,12 @@ class Builds(Struct, frozen=True):
 
 
 def load_builds(folders: tuple[Path, ...]) -> Builds:
-    file = CatalogFile(folders, "builds.toml")
-    CatalogFile(folders[1:], file.name).check_tables("build", "part", "distribution", "sdk")
+    file = CatalogFile(folders, "builds.toml", "build", "part", "distribution", "sdk")
     builds = Builds(
-        load_entries(folders, file.name, "build", BuildRecipe),
-        load_entries(folders, file.name, "part", Part),
-        load_entries(folders, file.name, "distribution", LinuxDistribution),
-        load_entries(folders, file.name, "sdk", Sdk)["rocm"],
+        file.entries("build", BuildRecipe),
+        file.entries("part", Part),
+        file.entries("distribution", LinuxDistribution),
+        file.entries("sdk", Sdk)["rocm"],
     )
     for name, recipe in builds.recipes.items():
         for key, parts in (("system", recipe.system), *(("cases", case.system) for case in recipe.cases)):
@@ -154,7 +154,7 @@ class LoaderRule(Sourced, frozen=True, kw_only=True):
     falls_back: bool = False  # to the nearest library of the same major version, lower ones first
 
     def __post_init__(self) -> None:
-        check_specifiers(self, "versions")
+        self.check_specifiers("versions")
 
 
 class BitsandbytesWheel(Sourced, frozen=True, kw_only=True):
@@ -164,11 +164,11 @@ class BitsandbytesWheel(Sourced, frozen=True, kw_only=True):
     flaw: str | None = None  # for all its libraries and GPUs, in place of the [flaw] tables; empty for none
 
     def __post_init__(self) -> None:
-        check_specifiers(self, "torch", "python")
+        self.check_specifiers("torch", "python")
 
 
 class Flaw(Sourced, frozen=True, kw_only=True):
-    """Holds where every condition that it states does."""
+    """A known fault of some bitsandbytes releases. It holds where every condition that it states does."""
 
     summary: str  # a clause that begins with "it"
     versions: str
@@ -177,7 +177,7 @@ class Flaw(Sourced, frozen=True, kw_only=True):
     patched: bool = False  # the recipe in builds.toml mends it, so rocmenv's own builds are free of it
 
     def __post_init__(self) -> None:
-        check_specifiers(self, "versions", "built_with")
+        self.check_specifiers("versions", "built_with")
 
 
 class BuildRoute(Sourced, frozen=True, kw_only=True):
@@ -193,13 +193,12 @@ class Bitsandbytes(Struct, frozen=True):
 
 
 def load_bitsandbytes(folders: tuple[Path, ...]) -> Bitsandbytes:
-    file = CatalogFile(folders, "bitsandbytes.toml")
-    file.check_tables("loader", "wheel", "route", "flaw")
+    file = CatalogFile(folders, "bitsandbytes.toml", "loader", "wheel", "route", "flaw")
     data = Bitsandbytes(
-        load_entries(folders, file.name, "loader", LoaderRule),
-        load_entries(folders, file.name, "wheel", BitsandbytesWheel),
-        load_entries(folders, file.name, "route", BuildRoute),
-        load_entries(folders, file.name, "flaw", Flaw),
+        file.entries("loader", LoaderRule),
+        file.entries("wheel", BitsandbytesWheel),
+        file.entries("route", BuildRoute),
+        file.entries("flaw", Flaw),
     )
     file.check_version_names("wheel", data.wheels)
     for name in data.routes:

@@ -9,10 +9,10 @@ from rocmenv.catalog.builds import Bitsandbytes, Builds, load_bitsandbytes, load
 from rocmenv.catalog.faults import Fault, load_faults
 from rocmenv.catalog.gpus import GpuTarget, KnownBad, load_known_bad, load_targets
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.catalog.profiles import Profiles, load_apps
+from rocmenv.catalog.profiles import Profiles
 from rocmenv.catalog.rules import Rules, load_rules
 from rocmenv.catalog.settings import RunSetting, load_run_settings
-from rocmenv.catalog.stacks import Stack, load_stacks
+from rocmenv.catalog.stacks import Stack, StackTables
 
 
 class Catalog:
@@ -25,7 +25,7 @@ class Catalog:
 
     @cached_property
     def stacks(self) -> tuple[Stack, ...]:
-        return load_stacks(self.folders)
+        return StackTables(self.folders).stacks()
 
     @cached_property
     def known_bad(self) -> dict[str, KnownBad]:
@@ -45,7 +45,7 @@ class Catalog:
 
     @cached_property
     def profiles(self) -> Profiles:
-        return load_apps(self.folders)
+        return Profiles(self.folders)
 
     @cached_property
     def faults(self) -> dict[str, Fault]:

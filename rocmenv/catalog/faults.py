@@ -4,10 +4,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from rocmenv.base.results import Severity
-from rocmenv.catalog.load import CatalogFile, load_entries
+from rocmenv.catalog.load import CatalogFile, Table, load_entries
 
 # In the order that they are reported: nothing later can work until everything earlier does.
 Layer = Literal["driver", "access", "selection", "host", "torch", "packages", "runtime", "look-alike"]
@@ -17,7 +17,7 @@ HOST_LAYERS = ("driver", "access", "selection", "host")
 Phrase = Annotated[str, Meta(pattern=r"^(?![* ])([^{}]|\{[^{}]*\})+$")]
 
 
-class FaultCase(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class FaultCase(Table, frozen=True, kw_only=True):
     """A variant of a kind. What it leaves out comes from the kind."""
 
     severity: Severity | None = None
@@ -27,7 +27,7 @@ class FaultCase(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     by_hand: bool = False  # doctor --fix repairs the kind, but not this case
 
 
-class Fault(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Fault(Table, frozen=True, kw_only=True):
     """Texts may hold `${name}`, filled in by whoever finds the fault, or else from `defaults`."""
 
     layer: Layer
@@ -54,7 +54,7 @@ def load_faults(folders: tuple[Path, ...]) -> dict[str, Fault]:
     return host | load_entries(folders, "faults.toml", "fault", Fault)
 
 
-class LogPattern(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class LogPattern(Table, frozen=True, kw_only=True):
     """The head of faults-logs.toml describes each key."""
 
     says: tuple[Phrase, ...]
@@ -68,7 +68,7 @@ class LogPattern(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def load_log_patterns(folders: tuple[Path, ...], faults: Collection[str]) -> dict[str, LogPattern]:
     file = CatalogFile(folders, "faults-logs.toml")
-    signs = load_entries(folders, file.name, "sign", LogPattern)
+    signs = file.entries("sign", LogPattern)
     for name, sign in signs.items():
         for key, known in (("points_to", faults), ("favours", faults), ("with_signs", signs), ("without_signs", signs)):
             for value in getattr(sign, key):

@@ -7,8 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rocmenv.base.requirements import glob_matches, version_matches
-from rocmenv.catalog.load import CatalogFile, Gfx, GfxGlob, Number, Sourced, check_specifiers, load_entries
+from rocmenv.catalog.load import CatalogFile, Gfx, GfxGlob, Number, Sourced
 
 GFX = re.compile(r"gfx(?:[6-9]|[1-9][0-9])[0-9a-f]{2}\b")
 
@@ -31,12 +30,11 @@ class GpuTarget(Sourced, frozen=True, kw_only=True):
 
 
 def load_targets(folders: tuple[Path, ...]) -> dict[str, GpuTarget]:
-    targets = load_entries(folders, "gpus.toml", "gpu", GpuTarget)
-    file = CatalogFile(folders, "gpus.toml")
-    CatalogFile(folders[1:], file.name).check_tables("gpu")
+    file = CatalogFile(folders, "gpus.toml", "gpu")
+    targets = file.entries("gpu", GpuTarget)
     for gfx, target in targets.items():
         if not GFX.fullmatch(gfx):
-            raise file.mistake("gpu", gfx, "", "That is not a target's name", "Write it as rocminfo does: gfxNNNN.")
+            raise file.error("gpu", gfx, "", "That is not a target's name", "Write it as rocminfo does: gfxNNNN.")
         for other in target.overrides:
             file.check_reference("gpu", gfx, "overrides", other, targets)
     return targets
@@ -62,7 +60,7 @@ def override_target(value: str) -> str:
 
 
 class KnownBad(Sourced, frozen=True, kw_only=True):
-    """Holds where every condition that it states does."""
+    """A combination that installs and then does not work. It holds where every condition that it states does."""
 
     summary: str
     instead: str = ""
@@ -78,14 +76,14 @@ class KnownBad(Sourced, frozen=True, kw_only=True):
     wsl: bool | None = None
 
     def __post_init__(self) -> None:
-        check_specifiers(self, "rocm", "torch", "glibc")
+        self.check_specifiers("rocm", "torch", "glibc")
         flags = (self.overridden, self.multi_gpu, self.wsl)
         if not any((self.gpus, self.beside, self.rocm, self.torch, self.glibc)) and set(flags) == {None}:
             raise ValueError("It needs a condition, such as `gpus` or `rocm`, or it would hold for every stack")
 
 
 class Combination(Struct, frozen=True, kw_only=True):
-    """What is not known is left empty, and then no condition on it holds."""
+    """The facts that a KnownBad is tested against. No condition holds on one that is left empty."""
 
     targets: tuple[str, ...]  # the GPUs' own, whatever the override; empty for the CPU
     torch: str = ""  # without the local version
@@ -98,24 +96,16 @@ class Combination(Struct, frozen=True, kw_only=True):
 
 
 def matching(entries: dict[str, KnownBad], now: Combination) -> dict[str, KnownBad]:
-    return {id: entry for id, entry in entries.items() if now.targets and _holds(entry, now)}
-
-
-def _holds(entry: KnownBad, now: Combination) -> bool:
-    return (
-        (not entry.gpus or any(glob_matches(target, entry.gpus) for target in now.targets))
-        and (not entry.beside or any(glob_matches(target, entry.beside) for target in now.other_targets))
-        and entry.overridden in (None, now.overridden)
-        and entry.multi_gpu in (None, now.gpu_count > 1)
-        and entry.wsl in (None, now.wsl)
-        and version_matches(now.rocm, entry.rocm)
-        and version_matches(now.torch, entry.torch)
-        and version_matches(now.glibc, entry.glibc)
-    )
+    """The entries that hold for a combination. None does on the CPU."""
+    return {
+        id: entry
+        for id, entry in entries.items()
+        if now.targets
+        and entry.matches(gpus=now.targets, beside=now.other_targets, multi_gpu=now.gpu_count > 1, wsl=now.wsl)
+        and entry.matches(rocm=now.rocm, torch=now.torch, glibc=now.glibc, overridden=now.overridden)
+    }
 
 
 def load_known_bad(folders: tuple[Path, ...]) -> dict[str, KnownBad]:
-    file = CatalogFile(folders, "known_bad.toml")
-    file.check_tables("bad")
-    entries = load_entries(folders, file.name, "bad", KnownBad)
+    entries = CatalogFile(folders, "known_bad.toml", "bad").entries("bad", KnownBad)
     return {id: entry for id, entry in entries.items() if entry.effect != "ignore"}

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Meta, Struct
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import glob_matches, is_requirement, is_specifier, version_matches
 from rocmenv.base.text import convert, read_toml
 
 T = TypeVar("T")
@@ -20,72 +21,69 @@ Url = Annotated[str, Meta(pattern=r"^(https?|file)://\S+$")]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 GfxGlob = Annotated[str, Meta(pattern=r"^gfx[0-9a-f*?\[\]-]+$")]
 
-# The part of PEP 440 and 508 that the catalog needs. Importing packaging would double the time to read it.
-_VERSION = r"\d{1,9}(\.\d{1,9})*"
-_SUFFIX = r"((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?"
-_SPECIFIER = rf" *([=!]= *{_VERSION}\.\*|([=!<>]=|[<>]|~=(?= *\d+\.\d)) *{_VERSION}{_SUFFIX}) *"
-_SPECIFIERS = rf"{_SPECIFIER}(,{_SPECIFIER})*"
-_NAME = r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?"
-_REQUIREMENT = rf"{_NAME}(\[{_NAME}(, *{_NAME})*\])?({_SPECIFIERS}| @ (https?|file|git\+https)://\S+)?"
-Name = Annotated[str, Meta(pattern=rf"^{_NAME}$")]
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A TOML table of the catalog. Its checks are for `__post_init__`, where msgspec adds the place to a ValueError."""
+
+    def matches(self, **facts: str | bool | Collection[str]) -> bool:
+        """Evaluates this table as a condition: whether each key holds for the fact of the same name.
+
+        A version must be in the key's range, a flag must equal it, and one of several names must match its globs.
+        A key that the table leaves out always holds.
+        """
+        return all(_key_holds(getattr(self, key), fact) for key, fact in facts.items())
+
+    def check_specifiers(self, *keys: str) -> None:
+        for key in keys:
+            if (text := getattr(self, key)) and not (is_specifier(text) and text.strip(", ")):
+                raise ValueError(f'`{key}` is "{text}", not a version range such as ">=6.4,<7"')
+
+    def check_requirements(self, key: str, *lines: str) -> None:
+        for line in lines:
+            if not is_requirement(line):
+                raise ValueError(f'`{key}` is "{line}", not a requirement such as "name[extra]>=1.2"')
 
 
-def load_entries(folders: tuple[Path, ...], filename: str, table: str, kind: type[T]) -> dict[str, T]:
-    """Every `[table.NAME]`. A later folder adds entries, or replaces single keys of an earlier one."""
-    raw: dict[str, dict[str, Any]] = {}
-    entries: dict[str, T] = {}
-    for path in (folder / filename for folder in folders):
-        if not path.is_file():
-            continue
-        for name, keys in convert(read_toml(path).get(table, {}), dict[str, Any], path, table).items():
-            key = f"{table}.{name}"
-            raw[name] = raw.get(name, {}) | convert(keys, dict[str, Any], path, key)
-            entries[name] = convert(raw[name], kind, path, key)
-    return entries
+def _key_holds(wanted: Any, fact: str | bool | Collection[str]) -> bool:
+    if isinstance(fact, bool):
+        return wanted in (None, fact)
+    if isinstance(fact, str):
+        return version_matches(fact, wanted)
+    return not wanted or any(glob_matches(name, wanted) for name in fact)
 
 
-class Sourced(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Sourced(Table, frozen=True, kw_only=True):
+    """An entry that says where its facts come from."""
+
     source: str = ""
     checked: Literal["measured", "owner", "third-party", "inferred"] = "inferred"
 
 
-def check_specifiers(entry: Struct, *keys: str) -> None:
-    """For `__post_init__`, where msgspec adds the entry's place to a ValueError."""
-    _check_text(entry, keys, _SPECIFIERS, 'a version range such as ">=6.4,<7"')
+class CatalogFile:
+    """One file of the catalog, read from each folder that has it. If `tables` are named, it may hold no others."""
 
-
-def check_requirements(entry: Struct, *keys: str) -> None:
-    _check_text(entry, keys, _REQUIREMENT, 'a requirement such as "name[extra]>=1.2"')
-
-
-def _check_text(entry: Struct, keys: tuple[str, ...], pattern: str, expected: str) -> None:
-    for key in keys:
-        if (text := getattr(entry, key)) and not re.fullmatch(pattern, text):
-            raise ValueError(f'`{key}` is "{text}", not {expected}')
-
-
-class CatalogFile(Struct, frozen=True):
-    folders: tuple[Path, ...]
-    name: str
-
-    def _paths(self) -> list[Path]:
-        return [folder / self.name for folder in self.folders if (folder / self.name).is_file()]
-
-    @property
-    def is_overridden(self) -> bool:
-        return len(self._paths()) > 1
-
-    def check_tables(self, *tables: str) -> None:
-        """A misspelt table would otherwise be ignored in silence."""
-        for path in self._paths():
-            for table in sorted(read_toml(path).keys() - set(tables)):
+    def __init__(self, folders: tuple[Path, ...], name: str, *tables: str) -> None:
+        self.layers = {path: read_toml(path) for folder in folders if (path := folder / name).is_file()}
+        for path, document in self.layers.items():
+            if tables and (unknown := document.keys() - set(tables)):
                 hint = f"Its tables are {', '.join(tables)}."
-                raise UsageError("invalid-entry", f"{path}: {table}: There is no such table.", hint)
+                raise UsageError("invalid-entry", f"{path}: {min(unknown)}: There is no such table.", hint)
 
-    def mistake(self, table: str, entry: str, key: str, problem: str, hint: str) -> UsageError:
-        """Blames the last file that sets the key or, where the key is empty, the entry."""
-        for path in reversed(self._paths()):
-            keys = read_toml(path).get(table, {}).get(entry)
+    def entries(self, table: str, kind: type[T]) -> dict[str, T]:
+        """Every `[table.NAME]`. A later folder adds entries, or replaces single keys of an earlier one."""
+        raw: dict[str, dict[str, Any]] = {}
+        entries: dict[str, T] = {}
+        for path, document in self.layers.items():
+            for name, keys in convert(document.get(table, {}), dict[str, Any], path, table).items():
+                key = f"{table}.{name}"
+                raw[name] = raw.get(name, {}) | convert(keys, dict[str, Any], path, key)
+                entries[name] = convert(raw[name], kind, path, key)
+        return entries
+
+    def error(self, table: str, entry: str, key: str, problem: str, hint: str) -> UsageError:
+        """An error that names the last file to set the key or, where the key is empty, the entry."""
+        for path in reversed(self.layers):
+            keys = self.layers[path].get(table, {}).get(entry)
             if keys is not None and (not key or key in keys):
                 break
         where = ".".join(filter(None, (table, entry, key)))
@@ -93,15 +91,14 @@ class CatalogFile(Struct, frozen=True):
 
     def check_reference(self, table: str, entry: str, key: str, value: str, known: Collection[str]) -> None:
         if value not in known:
-            raise self.mistake(table, entry, key, f'"{value}" is not defined', f"Use one of: {', '.join(known)}.")
+            raise self.error(table, entry, key, f'"{value}" is not defined', f"Use one of: {', '.join(known)}.")
 
     def check_version_names(self, table: str, names: Collection[str]) -> None:
         for name in names:
             if not re.fullmatch(_NUMBER, name):
                 hint = f'Name it by its version, in quotes: [{table}."1.2.3"].'
-                raise self.mistake(table, name, "", "This is not a version", hint)
+                raise self.error(table, name, "", "This is not a version", hint)
 
-    def check_package_names(self, table: str, names: Collection[str]) -> None:
-        for name in names:
-            if not re.fullmatch(_NAME, name):
-                raise self.mistake(table, name, "", "This is not a package name", "Write it as PyPI does.")
+
+def load_entries(folders: tuple[Path, ...], filename: str, table: str, kind: type[T]) -> dict[str, T]:
+    return CatalogFile(folders, filename).entries(table, kind)

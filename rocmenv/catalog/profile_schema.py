@@ -2,19 +2,17 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
+
+from rocmenv.catalog.load import Table
 
 Name = Annotated[str, Meta(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*\Z")]
 Value = str | bool | int | float
 EXTRA = "${extra}"
 
 
-class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
-
-
 class When(Table, frozen=True, kw_only=True):
-    """Holds if every key that is given holds. A list holds if any of its items does."""
+    """A condition. It holds if every key that is given holds, and a list holds if any of its items does."""
 
     gpus: tuple[str, ...] = ()  # globs on the selected GPUs' true targets; "cpu" under --gpu cpu
     integrated: bool | None = None  # every selected GPU is an iGPU
@@ -57,14 +55,14 @@ class Checkout(Table, frozen=True, kw_only=True):
     requirements: tuple[str, ...] = ()  # files, from the checkout's root
     optional_requirements: tuple[str, ...] = ()
     default_extra: str = ""  # for ${extra} in those paths
-    unpin: tuple[str, ...] = ()  # packages whose versions in those files are let go
+    unpin: tuple[str, ...] = ()  # packages whose versions in those files are ignored
 
     @property
     def takes_extra(self) -> bool:
         return any(EXTRA in path for path in self.requirements)
 
 
-class ProfileLimits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ProfileLimits(Table, frozen=True, kw_only=True):
     """A profile's limits that its metadata does not state."""
 
     python: str = ""  # version specifiers
@@ -100,14 +98,14 @@ class Variant(Route, frozen=True, kw_only=True):
 
 
 class Unsupported(Conditional, frozen=True, kw_only=True):
-    """Its condition sees the GPUs and the extras, since no stack has been chosen yet."""
+    """A refusal. Its condition sees only the GPUs and the extras, since no stack has been chosen yet."""
 
     why: str
     instead: str
 
 
 class File(Conditional, frozen=True, kw_only=True):
-    """Entries with one path are joined. A file that the checkout has already is kept."""
+    """A file to write. Entries with one path are joined, and a file that the checkout has already is kept."""
 
     path: str  # under ${venv} or ${checkout}
     content: str

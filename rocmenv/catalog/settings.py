@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, field
+from msgspec import Meta
 
-from rocmenv.catalog.load import CatalogFile, Sourced, Variable, check_specifiers, load_entries
+from rocmenv.catalog.load import CatalogFile, Sourced, Variable
 from rocmenv.catalog.profile_schema import Name, When
 
 Variables = dict[Variable, Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]]
@@ -23,7 +23,7 @@ class RunSetting(Sourced, frozen=True, kw_only=True):
     when: Where | tuple[Where, ...] = Where()  # of a list, any one will do
     enabled: bool = True
     proved_by: tuple[str, ...] = ()  # globs on check ids; it is set only once they pass with it
-    env_if_failed: Variables = field(default_factory=dict)
+    env_if_failed: Variables = {}
     warning: str = ""  # shown after the checks, where `warn_when` holds
     warn_when: When = When()
 
@@ -37,12 +37,11 @@ class RunSetting(Sourced, frozen=True, kw_only=True):
 
 
 def _check_ranges(when: When) -> None:
-    check_specifiers(when, "version", "python", "torch", "rocm", "system_rocm")
+    when.check_specifiers("version", "python", "torch", "rocm", "system_rocm")
     for exception in when.unless:
         _check_ranges(exception)
 
 
 def load_run_settings(folders: tuple[Path, ...]) -> dict[str, RunSetting]:
-    file = CatalogFile(folders, "settings.toml")
-    file.check_tables("setting")
-    return {id: entry for id, entry in load_entries(folders, file.name, "setting", RunSetting).items() if entry.enabled}
+    entries = CatalogFile(folders, "settings.toml", "setting").entries("setting", RunSetting)
+    return {id: entry for id, entry in entries.items() if entry.enabled}

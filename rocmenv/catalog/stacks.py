@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from rocmenv.catalog.load import CatalogFile, Gfx, Number, Sourced, Url, load_entries
+from rocmenv.base.requirements import minor_of
+from rocmenv.catalog.load import CatalogFile, Gfx, Number, Sourced, Table, Url
 
 # bundled: ROCm is inside torch's wheel. all-devices: torch needs the SDK's wheels for every GPU.
 # per-gpu: `torch[device-gfxNNNN]` brings one GPU's kernels.
@@ -47,12 +48,21 @@ class Stack(Struct, frozen=True, kw_only=True):
     @property
     def label(self) -> str:
         """The version of its torch, or nothing for a stack without one."""
-        return self.name if self.torch else ""
+        return self.name if self.has_torch else ""
 
+    @property
+    def has_torch(self) -> bool:
+        """False for an application that needs only ROCm's libraries, or only a Python."""
+        return bool(self.torch)
 
-def load_stacks(folders: tuple[Path, ...]) -> tuple[Stack, ...]:
-    # Every receipt holds a Stack, so this module is imported by commands that never read the tables.
-    return StackTables(folders).stacks()
+    @property
+    def versions(self) -> dict[str, str]:
+        """The versions that it fixes, of torch and its companions."""
+        return {"torch": self.torch} | {name: version for name, version in self.companions.items() if version}
+
+    def root_requirements(self) -> tuple[str, ...]:
+        """What is installed from its index even if nothing asks for it."""
+        return ("torch",) if self.has_torch else ()
 
 
 class Channel(Sourced, frozen=True, kw_only=True):
@@ -100,38 +110,38 @@ class StackOverride(Sourced, frozen=True, kw_only=True):
     enabled: bool = True
 
 
-class Preference(Struct, frozen=True, forbid_unknown_fields=True):
+class Preference(Table, frozen=True, kw_only=True):
     order: tuple[Python, ...]
 
 
 class StackTables:
+    """The tables of stacks.toml, checked against each other."""
+
     def __init__(self, folders: tuple[Path, ...]) -> None:
-        self._file = file = CatalogFile(folders, "stacks.toml")
-        file.check_tables("channel", "target_set", "rocm", "torch", "stack", "prefer")
-        self._channels = load_entries(folders, file.name, "channel", Channel)
-        self._sets = load_entries(folders, file.name, "target_set", TargetSet)
-        self._rocms = load_entries(folders, file.name, "rocm", RocmRelease)
-        self._torches = load_entries(folders, file.name, "torch", TorchRelease)
-        self._departures = load_entries(folders, file.name, "stack", StackOverride)
-        self._preferences = load_entries(folders, file.name, "prefer", Preference)
-        self._check_names()
+        self._file = file = CatalogFile(
+            folders, "stacks.toml", "channel", "target_set", "rocm", "torch", "stack", "prefer"
+        )
+        self._channels = file.entries("channel", Channel)
+        self._sets = file.entries("target_set", TargetSet)
+        self._rocms = file.entries("rocm", RocmRelease)
+        self._torches = file.entries("torch", TorchRelease)
+        self._overrides = file.entries("stack", StackOverride)
+        self._preferences = file.entries("prefer", Preference)
         self._check_references()
 
     def stacks(self) -> tuple[Stack, ...]:
         pairs = {f"{torch}+{_local(rocm)}": (torch, rocm) for torch, e in self._torches.items() for rocm in e.rocm}
-        for name in sorted(self._departures.keys() - pairs.keys()):
+        for name in sorted(self._overrides.keys() - pairs.keys()):
             hint = "Add its ROCm version to the `rocm` list of its [torch] table."
-            raise self._file.mistake("stack", name, "", "There is no such stack", hint)
-        departures = {name: self._departures.get(name, StackOverride()) for name in pairs}
-        return tuple(self._join(*pairs[name], own) for name, own in departures.items() if own.enabled)
+            raise self._file.error("stack", name, "", "There is no such stack", hint)
+        overrides = {name: self._overrides.get(name, StackOverride()) for name in pairs}
+        return tuple(self._join(*pairs[name], override) for name, override in overrides.items() if override.enabled)
 
-    def _check_names(self) -> None:
+    def _check_references(self) -> None:
         self._file.check_version_names("torch", self._torches)
         self._file.check_version_names("rocm", self._rocms.keys() - {CPU})
         for name in self._preferences:
             self._file.check_reference("prefer", name, "", name, ("python",))
-
-    def _check_references(self) -> None:
         check = self._file.check_reference
         for name, rocm in self._rocms.items():
             check("rocm", name, "channel", rocm.channel, self._channels)
@@ -139,12 +149,12 @@ class StackTables:
         for name, torch in self._torches.items():
             for version in torch.rocm:
                 check("torch", name, "rocm", version, self._rocms)
-        for table, entries in (("channel", self._channels), ("torch", self._torches), ("stack", self._departures)):
+        for table, entries in (("channel", self._channels), ("torch", self._torches), ("stack", self._overrides)):
             for name in entries:
                 if (targets := entries[name].targets) is not None:
                     check(table, name, "targets", targets, self._sets)
 
-    def _join(self, torch_version: str, rocm_version: str, own: StackOverride) -> Stack:
+    def _join(self, torch_version: str, rocm_version: str, override: StackOverride) -> Stack:
         torch, rocm = self._torches[torch_version], self._rocms[rocm_version]
         channel, local = self._channels[rocm.channel], _local(rocm_version)
         triton = torch.triton if channel.triton is None else channel.triton
@@ -153,20 +163,17 @@ class StackTables:
             torch=torch_version,
             rocm=rocm_version,
             local=local,
-            hip="" if rocm_version == CPU else rocm.hip or ".".join(rocm_version.split(".")[:2]),
-            index=(own.index or channel.index).replace("{local}", local),
+            hip="" if rocm_version == CPU else rocm.hip or minor_of(rocm_version),
+            index=(override.index or channel.index).replace("{local}", local),
             nightly_index=(channel.nightly_index or "").replace("{local}", local),
             layout=rocm.layout,
             pythons=tuple(python for python in pythons if not python.endswith("t")),
             free_threaded=tuple(python for python in pythons if python.endswith("t")),
             python_preference=self._preferences["python"].order,
             glibc=channel.glibc or torch.glibc,
-            targets=self._sets[own.targets or channel.targets or torch.targets].targets,
+            targets=self._sets[override.targets or channel.targets or torch.targets].targets,
             math_targets=self._sets[rocm.math_targets].targets,
-            companions={
-                "torchvision": own.torchvision or torch.torchvision,
-                "torchaudio": own.torchaudio or torch.torchaudio,
-            },
+            companions={name: getattr(override, name) or getattr(torch, name) for name in COMPANIONS},
             triton=triton,
             triton_version=torch.triton_version if triton else "",
             download_mb=rocm.download_mb,

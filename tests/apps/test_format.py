@@ -12,10 +12,10 @@ from rocmenv.base.errors import UsageError
 from rocmenv.base.results import Check
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.catalog.profile_schema import Step, When
-from rocmenv.catalog.profiles import PLACEHOLDERS, load_apps, load_profile_file
+from rocmenv.catalog.profiles import PLACEHOLDERS, Profiles, load_profile_file
 from rocmenv.plan.conditions import ProfileContext, applicable, fill, holds
 
-SHIPPED_APPS = load_apps((SHIPPED,))
+SHIPPED_APPS = Profiles((SHIPPED,))
 
 
 @pytest.mark.parametrize("name", SHIPPED_APPS)
@@ -90,7 +90,7 @@ def test_a_users_file_replaces_only_the_keys_that_it_has(tmp_path):
     (tmp_path / "apps").mkdir()
     (tmp_path / "apps/Whisper.toml").write_text('requirements = ["soundfile"]')
     (tmp_path / "apps/broken.toml").write_text("aliases = [")
-    app = load_apps((SHIPPED, tmp_path))["openai-whisper"]
+    app = Profiles((SHIPPED, tmp_path))["openai-whisper"]
     assert (app.requirements, app.checks) == (("soundfile",), SHIPPED_APPS["whisper"].checks)
     assert len(app.read_from) == 2
 
