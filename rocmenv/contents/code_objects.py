@@ -29,7 +29,7 @@ _TARGET = re.compile(rb"amdgcn-amd-amdhsa-+(?:unknown-)?(gfx[0-9a-z-]+)")
 
 
 def gpu_targets(path: Path) -> frozenset[str]:
-    """Names such as "gfx90a", without features such as ":xnack+". Of a damaged file, those that can still be read."""
+    """A library's targets, such as "gfx90a" without ":xnack+". Of a damaged file, those that can still be read."""
     targets: set[str] = set()
     with contextlib.suppress(Damaged), open_binary(path) as binary:
         section = find_section(binary, ".hip_fatbin")
@@ -46,7 +46,7 @@ def gpu_targets(path: Path) -> frozenset[str]:
 
 
 def has_code_for(held: Collection[str], target: str) -> bool:
-    """Generic code, such as "gfx10-3-generic", is taken to serve every target that begins with its digits."""
+    """Whether code for `held` runs on a target. "gfx10-3-generic" serves every target that begins with its digits."""
     families = tuple(name.removesuffix("generic").replace("-", "") for name in held if name.endswith("-generic"))
     return target in held or target.startswith(families)
 
@@ -65,21 +65,12 @@ def _bundle_head(binary: Binary, start: int) -> tuple[bytes, int | None]:
         return binary.up_to(start, _LIST_BYTES), None
     size = binary.fields(_TOTAL_SIZE[version], start + 8)[0] if version in _TOTAL_SIZE else _LEAST_SIZE
     packed = binary.up_to(start + _COMPRESSED_HEADER_BYTES[version], _PACKED_BYTES)
-    return _inflate(packed) if method == _ZLIB else _unzstd(packed), size
-
-
-def _inflate(packed: bytes) -> bytes:
     try:
-        return zlib.decompressobj().decompress(packed, _LIST_BYTES)
-    except zlib.error:
-        return b""
-
-
-def _unzstd(packed: bytes) -> bytes:
-    try:
-        return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(packed).read(_LIST_BYTES)
-    except zstandard.ZstdError:
-        return b""
+        if method == _ZLIB:
+            return zlib.decompressobj().decompress(packed, _LIST_BYTES), size
+        return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(packed).read(_LIST_BYTES), size
+    except (zlib.error, zstandard.ZstdError):
+        return b"", size
 
 
 def _entries(head: bytes) -> Iterator[tuple[bytes, int]]:

@@ -1,15 +1,16 @@
 """What a 64-bit little-endian ELF file needs and defines, read in bounded pieces and without loading it."""
 
-import contextlib
 import os
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+
+from rocmenv.base.requirements import numbers
 
 _MAX_READ = 4 << 20
 _MAX_STRING = 1 << 16
@@ -17,9 +18,10 @@ _MAX_STRING = 1 << 16
 _MAGIC = b"\x7fELF\x02\x01"
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
 _PF_X = 1
-_DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH, _DT_VERNEED = 0, 1, 5, 14, 15, 29, 0x6FFFFFFE
+_DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH, _DT_VERNEED = 0, 1, 5, 15, 29, 0x6FFFFFFE
 _SHT_NOBITS = 8
 _MAX_LINKS = 1024
+_GLIBC_VERSION = re.compile(r"GLIBC_(\d{1,4}(?:\.\d{1,4})+)")
 
 _STEP = 1 << 20
 _MAX_SECTION = 32 << 20  # libtorch_cpu's names take 5 MB
@@ -33,6 +35,8 @@ class Damaged(Exception):
 
 
 class Binary:
+    """An open file, read at offsets that may be nonsense."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self.size = os.fstat(descriptor).st_size
@@ -74,7 +78,6 @@ def open_binary(path: Path) -> Iterator[Binary]:
 
 class Elf(Struct, frozen=True):
     needed: tuple[str, ...]
-    soname: str
     runpath: tuple[str, ...]  # RUNPATH, or else RPATH; $ORIGIN is not expanded
     executable_stack: bool  # asks for one, which glibc refuses to dlopen from 2.41 on
 
@@ -88,30 +91,24 @@ class _Segment(NamedTuple):
 
 
 def read_elf(path: Path) -> Elf | None:
-    """None for anything else, and for a file that is missing or damaged."""
-    try:
-        with open_binary(path) as binary:
-            dynamic = _Dynamic(binary)
-            search_paths = dynamic.strings(_DT_RUNPATH) or dynamic.strings(_DT_RPATH)
-            return Elf(
-                needed=dynamic.strings(_DT_NEEDED),
-                soname="".join(dynamic.strings(_DT_SONAME)[:1]),
-                runpath=tuple(folder for folders in search_paths for folder in folders.split(":") if folder),
-                executable_stack=any(s.kind == _PT_GNU_STACK and s.flags & _PF_X for s in dynamic.segments),
-            )
-    except Damaged:
-        return None
+    """How an ELF file links; None for any other file, and for one that is missing or damaged."""
+    with suppress(Damaged), open_binary(path) as binary:
+        dynamic = _Dynamic(binary)
+        search_paths = dynamic.strings(_DT_RUNPATH) or dynamic.strings(_DT_RPATH)
+        return Elf(
+            needed=dynamic.strings(_DT_NEEDED),
+            runpath=tuple(folder for folders in search_paths for folder in folders.split(":") if folder),
+            executable_stack=any(s.kind == _PT_GNU_STACK and s.flags & _PF_X for s in dynamic.segments),
+        )
+    return None
 
 
 def glibc_floor(path: Path) -> str:
     """The oldest glibc that can load the file, such as "2.28". Empty if it does not say."""
-    try:
-        with open_binary(path) as binary:
-            names = list(_Dynamic(binary).symbol_versions())
-    except Damaged:
-        return ""
-    versions = (match[1] for name in names if (match := re.fullmatch(r"GLIBC_(\d{1,4}(?:\.\d{1,4})+)", name)))
-    return max(versions, key=lambda version: [int(part) for part in version.split(".")], default="")
+    with suppress(Damaged), open_binary(path) as binary:
+        matches = map(_GLIBC_VERSION.fullmatch, _Dynamic(binary).symbol_versions())
+        return max((match[1] for match in matches if match), key=numbers, default="")
+    return ""
 
 
 def find_section(binary: Binary, name: str) -> range:
@@ -181,7 +178,7 @@ def dynamic_strings(path: Path) -> set[bytes]:
 
 
 def symbols(path: Path) -> tuple[set[bytes], set[bytes]]:
-    """Those that it defines, and those without which it does not load."""
+    """The symbols that it defines, and those without which it does not load."""
     names, table = read_section(path, ".dynstr"), read_section(path, ".dynsym")
     defined: set[bytes] = set()
     needed: set[bytes] = set()
@@ -195,8 +192,8 @@ def symbols(path: Path) -> tuple[set[bytes], set[bytes]]:
 
 
 def read_section(path: Path, name: str) -> bytes:
-    """Empty if the file is damaged or lacks it."""
-    with contextlib.suppress(Damaged), open_binary(path) as binary:
+    """A section's bytes; empty if the file is damaged or lacks it."""
+    with suppress(Damaged), open_binary(path) as binary:
         span = find_section(binary, name)
         if len(span) <= _MAX_SECTION:
             return b"".join(binary.up_to(start, min(_STEP, span.stop - start)) for start in span[::_STEP])

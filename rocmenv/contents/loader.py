@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rocmenv.base.text import read_text
+from rocmenv.base.venv import Venv
 from rocmenv.contents.elf import Elf, dynamic_strings, read_elf
 from rocmenv.contents.models import Amdsmi, Libraries, is_torch_library
 
@@ -25,12 +26,12 @@ class Loader:
         """`prefixes` are the environment and its base Python, whose lib folder conda's Python searches first."""
         self.site = site
         self.environ = environ
-        self.conda_folders = [prefix / "lib" for prefix in prefixes if (prefix / "conda-meta").is_dir()]
-        self.path_folders = [Path(folder) for folder in environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+        self.conda_folders = [prefix / "lib" for prefix in prefixes if Venv(prefix).is_conda]
+        self.path_folders = _search_path(environ, "LD_LIBRARY_PATH")
 
     @cached_property
     def sdk_folders(self) -> list[Path]:
-        """torch loads from ROCm's wheels by itself only if it was built for them."""
+        """The library folders of ROCm's wheels. torch loads from them only if it was built for them."""
         if not (self.site / "torch" / "_rocm_init.py").exists():
             return []
         return [*self.site.glob("_rocm_sdk_*/lib"), *self.site.glob("_rocm_sdk_*/lib/*/lib")]
@@ -68,12 +69,16 @@ class Loader:
         return list(map(Path, (*map(os.fsdecode, dict.fromkeys(cached)), *_SYSTEM_FOLDERS)))
 
 
+def _search_path(environ: Mapping[str, str], name: str) -> list[Path]:
+    return [Path(folder) for folder in environ.get(name, "").split(":") if folder]
+
+
 def _first(name: str, folders: Iterable[Path]) -> Path | None:
     return next((folder / name for folder in folders if os.path.exists(folder / name)), None)
 
 
 def read_libraries(loader: Loader, system: Collection[str]) -> Libraries:
-    """`system` are the distribution's sonames, which count as missing even if only ROCm's libraries need them."""
+    """How torch's libraries would load. The distribution's sonames, `system`, count even if only ROCm needs them."""
     lib = loader.site / "torch" / "lib"
     elves = {path: elf for path in sorted(lib.glob("*.so*")) if (elf := read_elf(path))}
     needs = {
@@ -86,9 +91,8 @@ def read_libraries(loader: Loader, system: Collection[str]) -> Libraries:
     loaded = [*elves, *(found for _, found in needs.values() if found)]
     if not any(path.name.startswith(_HSA_RUNTIME) for path in loaded):
         loaded += filter(None, [loader.find(f"{_HSA_RUNTIME}.so.1")])
-    further = {
-        soname: need for soname, need in loader.needs_of([*loaded, *loader.preloads]).items() if soname in system
-    }
+    indirect = loader.needs_of([*loaded, *loader.preloads])
+    further = {soname: need for soname, need in indirect.items() if soname in system}
     # AMD's libraries find each other by RPATH, which also comes before the library path.
     settled = {*(path.name for path in loader.preloads), *loader.needs_of(loader.preloads)}
     return Libraries(
@@ -125,15 +129,13 @@ def _lacking_glibcxx(libstdcxx: Path, users: Iterable[Path]) -> dict[str, str]:
 
 
 def _glibcxx_versions(path: Path) -> set[str]:
-    return {
-        name.decode(errors="replace") for name in dynamic_strings(path) if name.startswith((b"GLIBCXX_3", b"CXXABI_1"))
-    }
+    versions = (name for name in dynamic_strings(path) if name.startswith((b"GLIBCXX_3", b"CXXABI_1")))
+    return {name.decode(errors="replace") for name in versions}
 
 
 def read_amdsmi(loader: Loader, system_rocm: str) -> Amdsmi:
-    """The library is looked for in the order of torch.cuda's import hook, and then of the bindings."""
-    on_path = [Path(folder) for folder in loader.environ.get("PYTHONPATH", "").split(":") if folder]
-    package = _first("amdsmi", (*on_path, loader.site))
+    """Whether amdsmi's bindings fit their library, looked for as torch.cuda's import hook and then they would."""
+    package = _first("amdsmi", (*_search_path(loader.environ, "PYTHONPATH"), loader.site))
     shares = [*loader.site.glob("_rocm_sdk_core/share"), *([Path(system_rocm, "share")] if system_rocm else [])]
     bundled = str(_first("amd_smi", shares) or "")
     if not package or not (package / "amdsmi_wrapper.py").is_file():

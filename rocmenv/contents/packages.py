@@ -24,7 +24,7 @@ _EXAMPLES = 2
 
 class PackageReader:
     def __init__(self, site: Path, rules: Rules, *, binaries: bool) -> None:
-        """Without `binaries`, no library is opened: beside a CUDA or CPU torch, no check asks what they link."""
+        """Reads packages of one site. Without `binaries`, no library is opened, since only ROCm's checks need them."""
         self._site = site
         self._rules = rules
         self._binaries = binaries
@@ -42,11 +42,10 @@ class PackageReader:
             return replace(package, size=_size(found))
         if not self._binaries or found.name == "torch" or found.name in self._rules.harmless_cuda_binaries:
             return package
-        elves = {path: elf for path in found.libraries if (elf := read_elf(path))}
-        links = tuple(sorted({soname for elf in elves.values() for soname in elf.needed}))
+        links = _needed(found)
         if any(map(self._rules.is_cuda_library, links)) or not any(map(is_torch_library, links)):
             return replace(package, links=links)
-        return replace(package, links=links, unresolved=self._unresolved(elves))
+        return replace(package, links=links, unresolved=self._unresolved(found.libraries))
 
     def _unresolved(self, libraries: Iterable[Path]) -> tuple[str, ...]:
         if not (self._site / "torch/lib/libc10.so").exists():  # a distribution's torch keeps them elsewhere
@@ -63,7 +62,7 @@ class PackageReader:
 
 
 def _requirements(found: Distribution) -> dict[str, str]:
-    """By a pattern, since a full parse of a large environment's thousands of lines takes longer than all the rest."""
+    """The names that it requires, with their ranges as written. PEP 508 would drop old lines like `torch>=1.8.*`."""
     matches = (_REQUIREMENT.match(line) for line in found.requires if "extra" not in line.partition(";")[2])
     requirements: dict[str, str] = {}
     for match in filter(None, matches):
@@ -110,5 +109,6 @@ def cuda_linked(site_packages: Path, rules: Rules) -> dict[str, tuple[str, ...]]
     return {name: sonames for name, sonames in links if sonames}
 
 
-def _needed(distribution: Distribution) -> list[str]:
-    return sorted({soname for elf in map(read_elf, distribution.libraries) if elf for soname in elf.needed})
+def _needed(found: Distribution) -> tuple[str, ...]:
+    """The sonames that a package's libraries need."""
+    return tuple(sorted({soname for elf in map(read_elf, found.libraries) if elf for soname in elf.needed}))

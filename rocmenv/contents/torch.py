@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from platform import python_version
 
-from msgspec import structs
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from msgspec.structs import replace
 
+from rocmenv.base.platform import PLATFORM
+from rocmenv.base.requirements import parse_requirements
 from rocmenv.base.text import read_text
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.distributions import Distribution
@@ -65,11 +66,8 @@ def _without_version_file(site: Path, installs: Sequence[Distribution]) -> Torch
     if installs:
         return Torch(version=installs[0].version, damage=("torch/version.py is missing",))
     # An uninstall leaves what other wheels put there, and Python then imports the folder as an empty package.
-    return (
-        Torch(version="", damage=("A torch folder is left, with no torch in it",))
-        if (site / "torch").is_dir()
-        else None
-    )
+    left = (site / "torch").is_dir()
+    return Torch(version="", damage=("A torch folder is left, with no torch in it",)) if left else None
 
 
 def _damage(site: Path, installs: Sequence[Distribution], version: str) -> Iterator[str]:
@@ -87,11 +85,11 @@ def _release(version: str) -> list[str]:
 def _with_kernels(torch: Torch, site: Path, distributions: Sequence[Distribution]) -> Torch:
     math_folders = [site / "torch/lib/rocblas/library", *site.glob("_rocm_sdk_*/lib/rocblas/library")]
     math_files = " ".join(name for folder in math_folders if folder.is_dir() for name in os.listdir(folder))
-    return structs.replace(
+    return replace(
         torch,
         targets=tuple(sorted(_compiled_targets(site / "torch" / "lib"))),
         math_targets=tuple(sorted(set(_TARGET.findall(math_files)))),
-        device_packages=_device_packages(found for found in distributions if found.name in ("torch", "rocm")),
+        device_packages=_device_packages(distributions, torch.python or python_version()),
         empty_packs=tuple(str(pack) for pack in sorted(site.glob("torch/.kpack/*:xnack?.kpack")) if _is_stub(pack)),
     )
 
@@ -102,24 +100,17 @@ def _is_stub(pack: Path) -> bool:
 
 
 def _compiled_targets(lib: Path) -> Iterable[str]:
-    """The string behind `torch.cuda.get_arch_list()` is far quicker to read than gigabytes of code objects."""
+    """The targets compiled into torch. The string behind `get_arch_list()` is far quicker to read than the code."""
     listed = max(_TARGET_LIST.findall(read_section(lib / "libtorch_python.so", ".rodata")), key=len, default=b"")
     return set(_TARGET.findall(listed.decode())) or gpu_targets(lib / "libtorch_hip.so")
 
 
-def _device_packages(owners: Iterable[Distribution]) -> dict[str, tuple[str, ...]]:
+def _device_packages(distributions: Iterable[Distribution], python: str) -> dict[str, tuple[str, ...]]:
+    """For each target, the packages that torch's and ROCm's extra for it installs."""
     wanted: dict[str, tuple[str, ...]] = {}
-    for line in (line for owner in owners for line in owner.requires):
-        for gfx in _DEVICE_EXTRA.findall(line):
-            if name := _applies(line, f"device-{gfx}"):
-                wanted[gfx] = tuple(dict.fromkeys((*wanted.get(gfx, ()), name)))
+    lines = (line for found in distributions if found.name in ("torch", "rocm") for line in found.requires)
+    for requirement in parse_requirements(filter(_DEVICE_EXTRA.search, lines)):
+        for gfx in _DEVICE_EXTRA.findall(str(requirement.marker)):
+            if PLATFORM.applies(requirement, python, [f"device-{gfx}"]):
+                wanted[gfx] = tuple(dict.fromkeys((*wanted.get(gfx, ()), requirement.name)))
     return wanted
-
-
-def _applies(line: str, extra: str) -> str:
-    requirement = Requirement(line)
-    return (
-        canonicalize_name(requirement.name)
-        if not requirement.marker or requirement.marker.evaluate({"extra": extra})
-        else ""
-    )

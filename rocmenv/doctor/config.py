@@ -1,7 +1,6 @@
 """The settings in an application's config file that cannot work in an environment, from its profile."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -35,11 +34,11 @@ def check_config(
     app: Profile | None = None,
     checks: Iterable[Check] = (),
 ) -> tuple[Finding, ...]:
-    """For any venv. `installed` maps names to versions, and no targets means the CPU."""
+    """Judge a config file for any venv. `installed` maps names to versions, and no targets means the CPU."""
     versions: dict[str, str] = {canonicalize_name(name): version for name, version in installed.items()}
     app = app or _installed_app(catalog, versions)
     torch, _, local = versions.get("torch", "").partition("+")
-    situation = replace(
+    context = replace(
         hardware_context(catalog, Hardware(targets=targets)),
         version=versions.get(canonicalize_name(app.package), ""),
         torch=torch,
@@ -49,34 +48,34 @@ def check_config(
         checks=tuple(checks),
         env=env,
     )
-    return config_findings(config, app, situation)
+    return config_findings(config, app, context)
 
 
-def config_findings(config: Path, app: Profile, situation: ProfileContext) -> tuple[Finding, ...]:
-    """Those that stop the application come first."""
-    keys = read_config(config)
+def config_findings(config: Path, app: Profile, context: ProfileContext) -> tuple[Finding, ...]:
+    """The file's settings that cannot work here. Those that stop the application come first."""
+    keys = _read_config(config)
     findings = [
         Finding(
             "config-setting",
             "error" if setting.fatal else "warning",
-            f"{used}: {fill(setting.problem, situation)}",
+            f"{used}: {fill(setting.problem, context)}",
             (f"{config} has {used}",),
-            fix_of(setting, situation),
+            fix_of(setting, context),
         )
-        for setting in applicable(app.settings, situation)
+        for setting in applicable(app.settings, context)
         for used in _uses(setting, keys)
     ]
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "error"))
 
 
-def read_config(path: Path) -> Config:
-    keys = read_toml(path) if path.suffix.lower() == ".toml" else _parsed(path, read_text(path, MAX_CONFIG_BYTES))
+def _read_config(path: Path) -> Config:
+    keys = read_toml(path) if path.suffix.lower() == ".toml" else _parse(path, read_text(path, MAX_CONFIG_BYTES))
     if not isinstance(keys, dict):
         raise UsageError("invalid-config", f"{path} holds no `key: value` lines.", "Is it the application's config?")
     return keys
 
 
-def _parsed(path: Path, text: str) -> object:
+def _parse(path: Path, text: str) -> object:
     try:
         return json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:
@@ -90,7 +89,7 @@ def _parsed(path: Path, text: str) -> object:
 
 
 def _installed_app(catalog: Catalog, versions: Mapping[str, str]) -> Profile:
-    """Of several, such as a trainer and the library under it, the one whose profile knows the most settings."""
+    """The installed application. Of a trainer and the library under it, the one whose profile knows more settings."""
     profiles = [app for app in catalog.profiles.values() if app.settings and canonicalize_name(app.package) in versions]
     if not profiles:
         hint = "--config needs an environment that holds one of the applications in `rocmenv profiles`."
@@ -110,7 +109,7 @@ def _uses(setting: Setting, keys: Config) -> Iterator[str]:
 
 
 def _values(keys: Config, dotted: str) -> Iterator[tuple[str, object]]:
-    """Each item of a list counts as a value of its key."""
+    """Each key that matches a dotted glob, with its value. Each item of a list counts as a value of its key."""
     first, _, rest = dotted.partition(".")
     for key, held in keys.items():
         if fnmatchcase(_plain(str(key)), _plain(first)):
@@ -122,8 +121,8 @@ def _values(keys: Config, dotted: str) -> Iterator[tuple[str, object]]:
 
 
 def _plain(key: str) -> str:
-    """A flag, `--load-in-4bit`, is `load_in_4bit` in a file."""
-    return re.sub(r"^--", "", key).replace("-", "_")
+    """A key as a file spells it: the flag `--load-in-4bit` is `load_in_4bit`."""
+    return key.removeprefix("--").replace("-", "_")
 
 
 def _matches(value: object, wanted: tuple[Value, ...]) -> bool:

@@ -5,33 +5,34 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 
 from rocmenv.base.results import Finding
+from rocmenv.base.text import in_units
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import override_target
 from rocmenv.catalog.stacks import Stack
-from rocmenv.contents.models import Contents, Torch
-from rocmenv.host.checks.finding import finding
+from rocmenv.contents.models import Contents, InstalledPackage, Torch
+from rocmenv.host.checks.finding import HostContext
 from rocmenv.host.facts import HostFacts
 from rocmenv.host.machine import Gpu, override_variable
 
 
 class Repairable(Finding, frozen=True):
-    """One that doctor --fix can remove."""
+    """A finding that doctor --fix can remove."""
 
 
-class DoctorContext:
-    def __init__(self, contents: Contents, host: HostFacts, catalog: Catalog) -> None:
+class DoctorContext(HostContext):
+    def __init__(self, contents: Contents, facts: HostFacts, catalog: Catalog) -> None:
+        super().__init__(facts, catalog)
         self.contents = contents
-        self.host = host
-        self.machine = host.machine
-        self.catalog = catalog
         self.torch = contents.torch or Torch(version="")
-        self.python = quoted(f"{contents.path}/bin/python")
+        self.python = quoted(str(Venv(Path(contents.path)).python))
 
     @cached_property
     def torch_version(self) -> str:
-        """With its local version, which torch/version.py or the package's name may lack."""
+        """torch's version with its local part, which torch/version.py or the package's name may lack."""
         installed = self.contents.package("torch")
         return installed.version if installed and "+" in installed.version else self.torch.version
 
@@ -49,20 +50,33 @@ class DoctorContext:
         return next((stack for stack in self.catalog.stacks if stack.name == self.torch_version), None)
 
     def kernel_target(self, gpu: Gpu) -> str:
-        """Whose kernels the runtime would ask for."""
-        return (
-            override_target(self.machine.variables.get(override_variable(gpu, self.machine.variables), "")) or gpu.gfx
-        )
+        """The target whose kernels the runtime would ask for."""
+        variables = self.machine.variables
+        return override_target(variables.get(override_variable(gpu, variables), "")) or gpu.gfx
+
+    @cached_property
+    def targets(self) -> tuple[str, ...]:
+        """The true targets of the selected GPUs."""
+        return tuple(dict.fromkeys(gpu.gfx for gpu in self.machine.selected))
 
     @cached_property
     def kernel_targets(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.kernel_target(gpu) for gpu in self.machine.selected))
 
+    @cached_property
+    def cuda_runtime(self) -> list[InstalledPackage]:
+        return [package for package in self.contents.packages if self.catalog.rules.is_cuda_runtime(package.name)]
+
+    @property
+    def cuda_runtime_size(self) -> str:
+        return in_units(sum(package.size for package in self.cuda_runtime))
+
     def looks_for(self, id: str) -> dict[str, str]:
         return self.catalog.faults[id].looks_for
 
     def found(self, id: str, evidence: Iterable[str], *, case: str = "", **values: str) -> Finding:
-        found = finding(self.catalog, id, self.machine, evidence, case=case, **values)
+        """The finding for a fault, with the command that repairs it if there is one."""
+        found = super().found(id, evidence, case=case, **values)
         fault = self.catalog.faults[id]
         if not fault.repairable or found.severity == "info" or (case and fault.cases[case].by_hand):
             return found
@@ -79,7 +93,7 @@ class DoctorContext:
 
 
 def quoted(*paths: str) -> str:
-    """For a shell. A report spells the home folder `~`, which must stay outside the quotes."""
+    """Quote paths for a shell. A report spells the home folder `~`, which must stay outside the quotes."""
     return " ".join(f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path) for path in paths)
 
 
@@ -89,8 +103,10 @@ def listed(names: Iterable[str], limit: int = 6) -> str:
 
 
 class Crashes(list[str]):
+    """The steps that raised, so that one of them does not end the diagnosis."""
+
     @contextmanager
-    def noted(self, step: str) -> Iterator[None]:
+    def catch(self, step: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -1,10 +1,10 @@
 """From everything that doctor gathered to its findings, root cause first."""
 
-import io
-from collections.abc import Mapping, Sequence
-from typing import get_args
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar, get_args
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from rocmenv.base.requirements import glob_matches
 from rocmenv.base.results import Check, Finding, Severity
@@ -12,20 +12,23 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.faults import HOST_LAYERS, Layer, LogPattern, load_log_patterns
 from rocmenv.contents.models import Contents
 from rocmenv.doctor.context import Crashes, DoctorContext, quoted
-from rocmenv.doctor.logs import CERTAIN, LIKELY, log_scores, scan
-from rocmenv.doctor.packages import BITSANDBYTES_CHECKS, PACKAGE_CHECKS
+from rocmenv.doctor.logs import CERTAIN, LIKELY, check_scores
+from rocmenv.doctor.packages import PACKAGE_CHECKS
 from rocmenv.doctor.torch import KERNEL_CHECKS, LIBRARY_CHECKS, TORCH_CHECKS
-from rocmenv.host.checks.finding import finding
+from rocmenv.host.checks.finding import HostContext
 from rocmenv.host.checks.preflight import HOST_CHECKS
 from rocmenv.host.facts import HostFacts
 from rocmenv.host.machine import Machine
 
-_ROCM_CHECKS = (*KERNEL_CHECKS, *LIBRARY_CHECKS, *BITSANDBYTES_CHECKS, *PACKAGE_CHECKS)
-
+_ROCM_CHECKS = (*KERNEL_CHECKS, *LIBRARY_CHECKS, *PACKAGE_CHECKS)
 _OUTPUT_LINES = 4
+
+C = TypeVar("C", bound=HostContext)
 
 
 class Facts(Struct, frozen=True, kw_only=True):
+    """All that doctor gathers. The fields' names are the format of a report."""
+
     host: HostFacts | None = None
     contents: Contents | None = None
     checks: tuple[Check, ...] = ()  # the self-test
@@ -34,32 +37,37 @@ class Facts(Struct, frozen=True, kw_only=True):
 
     @property
     def machine(self) -> Machine:
-        return self.host.machine if self.host else Machine()
+        return self.host_facts.machine
+
+    @property
+    def host_facts(self) -> HostFacts:
+        """The host's facts, or blank ones if they could not be read."""
+        return self.host or HostFacts(machine=Machine())
 
     def examined(self, catalog: Catalog) -> DoctorContext | None:
-        return (
-            DoctorContext(self.contents, self.host or HostFacts(machine=Machine()), catalog) if self.contents else None
-        )
+        """What the checks of the environment are given; None if only the host was examined."""
+        return DoctorContext(self.contents, self.host_facts, catalog) if self.contents else None
 
 
 def diagnose(facts: Facts, catalog: Catalog) -> tuple[Finding, ...]:
     if nvidia := nvidia_machine(facts, catalog):
         return (nvidia,)
-    crashes = Crashes(facts.crashes)
-    findings = _host_findings(facts, catalog, crashes)
+    host, crashes = HostContext(facts.host_facts, catalog), Crashes(facts.crashes)
+    findings = _host_findings(facts, host, crashes)
     if env := facts.examined(catalog):
         blamed = {found.id for found in findings if found.severity == "error"}
-        findings += (found for found in _environment_findings(env, crashes) if found.id not in blamed)
+        checks = (*TORCH_CHECKS, *_ROCM_CHECKS) if env.torch.hip else TORCH_CHECKS
+        findings += (found for found in _run_each(checks, env, crashes) if found.id not in blamed)
         if facts.checks:
-            findings = with_self_test(_root_causes(findings, catalog), facts.checks, env)
+            findings = _with_self_test(_root_causes(findings, catalog), facts.checks, env)
     if crashes:
-        findings.append(finding(catalog, "check-crashed", facts.machine, crashes))
+        findings.append(host.found("check-crashed", crashes))
     findings = [*_root_causes(findings, catalog), *facts.config]
     return tuple(sorted(findings, key=lambda found: get_args(Severity).index(found.severity)))
 
 
 def nvidia_machine(facts: Facts, catalog: Catalog) -> Finding | None:
-    """Beside an AMD iGPU, it takes a CUDA torch to show that the NVIDIA card is the one that is meant."""
+    """The finding for a machine that computes on NVIDIA. Beside an AMD iGPU, it takes a CUDA torch to show that."""
     machine, torch = facts.machine, facts.contents.torch if facts.contents else None
     if not machine.nvidia or not all(gpu.integrated for gpu in machine.gpus):
         return None
@@ -67,75 +75,68 @@ def nvidia_machine(facts: Facts, catalog: Catalog) -> Finding | None:
         return None
     evidence = ["There is an NVIDIA GPU, and no discrete AMD one", *([f"torch is {torch.version}"] if torch else [])]
     case = "rocm-torch" if torch and torch.hip else ""
-    return finding(catalog, "not-env-nvidia-machine", machine, evidence, case=case)
+    return HostContext(facts.host_facts, catalog).found("not-env-nvidia-machine", evidence, case=case)
 
 
-def _host_findings(facts: Facts, catalog: Catalog, crashes: Crashes) -> list[Finding]:
+def _host_findings(facts: Facts, host: HostContext, crashes: Crashes) -> list[Finding]:
     recorded = facts.contents.recorded if facts.contents else None
-    findings: list[Finding] = []
-    if facts.host and not (recorded and recorded.for_cpu):
-        for check in HOST_CHECKS:
-            with crashes.noted(check.__name__):
-                findings += check(facts.host, catalog)
+    if not facts.host or (recorded and recorded.for_cpu):
+        return []
+    findings = _run_each(HOST_CHECKS, host, crashes)
     if facts.contents and facts.contents.libraries.preloaded:
         findings = [found for found in findings if found.id != "mixed-rocm-libraries"]
     # An environment without torch may be a Vulkan build, which is the way out for just these GPUs.
     return [found for found in findings if not (recorded and not recorded.torch and found.id == "unsupported-gpu")]
 
 
-def _environment_findings(env: DoctorContext, crashes: Crashes) -> list[Finding]:
+def _run_each(checks: Iterable[Callable[[C], Iterable[Finding]]], context: C, crashes: Crashes) -> list[Finding]:
     findings: list[Finding] = []
-    for check in (*TORCH_CHECKS, *(_ROCM_CHECKS if env.torch.hip else ())):
-        with crashes.noted(check.__name__):
-            findings += check(env)
+    for check in checks:
+        with crashes.catch(check.__name__):
+            findings += check(context)
     return findings
 
 
 def _root_causes(findings: Sequence[Finding], catalog: Catalog) -> list[Finding]:
-    """In the order of their layers, without those that merely follow from an error."""
+    """The findings in the order of their layers, without those that merely follow from an error."""
     following = {id for found in findings if found.severity == "error" for id in catalog.faults[found.id].causes}
     kept = (found for found in findings if found.id not in following)
     return sorted(kept, key=lambda found: get_args(Layer).index(catalog.faults[found.id].layer))
 
 
-def with_self_test(findings: Sequence[Finding], checks: Sequence[Check], env: DoctorContext) -> list[Finding]:
-    """A failure that an earlier finding accounts for becomes evidence for it."""
+def _with_self_test(findings: Sequence[Finding], checks: Sequence[Check], env: DoctorContext) -> list[Finding]:
+    """Add the self-test's failures. One that an earlier finding accounts for becomes evidence for it."""
     failed = [check for check in checks if check.status == "failed"]
     if not failed:
-        return [_outweighed(found, env) for found in findings] if _computed(checks) else list(findings)
-    signs = load_log_patterns(env.catalog.folders, env.catalog.faults)
+        computed = any(check.id == "gpu-kernel" and check.status == "passed" for check in checks)
+        return [_outweighed(found, env) for found in findings] if computed else list(findings)
+    patterns = load_log_patterns(env.catalog.folders, env.catalog.faults)
     findings, blockers = list(findings), [found.id for found in findings if _stops_everything(found, env)]
     for check in failed:
-        ids = _causes(check, signs, env)
+        ids = _causes(check, patterns, env)
         line = f"The {check.id} check failed: {check.detail.partition(chr(10))[0]}"
         places = (place for id in (*blockers, *ids) for place, found in enumerate(findings) if found.id == id)
         if (place := next(places, None)) is None:
             findings.append(_new_finding(ids[0], check, line, env))
         else:
-            findings[place] = structs.replace(
-                findings[place], severity="error", evidence=(*findings[place].evidence, line)
-            )
+            findings[place] = replace(findings[place], severity="error", evidence=(*findings[place].evidence, line))
     return findings
-
-
-def _computed(checks: Sequence[Check]) -> bool:
-    return any(check.id == "gpu-kernel" and check.status == "passed" for check in checks)
 
 
 def _outweighed(found: Finding, env: DoctorContext) -> Finding:
     if found.severity != "error" or not env.catalog.faults[found.id].predicted:
         return found
-    return structs.replace(found, severity="warning", evidence=(*found.evidence, "The self-test passed all the same"))
+    return replace(found, severity="warning", evidence=(*found.evidence, "The self-test passed all the same"))
 
 
 def _stops_everything(found: Finding, env: DoctorContext) -> bool:
     return found.severity == "error" and env.catalog.faults[found.id].layer in (*HOST_LAYERS, "torch")
 
 
-def _causes(check: Check, signs: Mapping[str, LogPattern], env: DoctorContext) -> list[str]:
-    """The first is the one to report; any of them would account for the failure."""
+def _causes(check: Check, patterns: Mapping[str, LogPattern], env: DoctorContext) -> list[str]:
+    """The faults that would account for a failed check. The first is the one to report."""
     faults = env.catalog.faults
-    scores = log_scores(scan(io.StringIO(f"ROCm\n{check.detail}"), signs), signs)
+    scores = check_scores(check.detail, patterns)
     ranked = sorted((id for id in scores if faults[id].layer != "look-alike"), key=lambda id: -scores[id])
     by_check = [id for id, fault in faults.items() if glob_matches(check.id, fault.probes)]
     certain, likely = ([id for id in ranked if scores[id] >= floor] for floor in (CERTAIN, LIKELY))
@@ -144,7 +145,6 @@ def _causes(check: Check, signs: Mapping[str, LogPattern], env: DoctorContext) -
 
 def _new_finding(id: str, check: Check, line: str, env: DoctorContext) -> Finding:
     output = [text for text in check.detail.splitlines()[1:] if text.strip()][-_OUTPUT_LINES:]
-    if id == "multi-gpu-p2p" and env.host.iommu_translates:
+    if id == "multi-gpu-p2p" and env.facts.iommu_translates:
         output.append("The IOMMU translates the GPUs' addresses: the kernel was not started with iommu=pt")
-    values = {"check": check.id, "env": quoted(env.contents.name)}
-    return structs.replace(env.found(id, [line, *output], case="", **values), severity="error")
+    return replace(env.found(id, [line, *output], check=check.id, env=quoted(env.contents.name)), severity="error")

@@ -3,17 +3,16 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from msgspec import structs
 from msgspec.structs import replace
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.results import Check, Reporter
-from rocmenv.base.text import read_text
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
+from rocmenv.catalog.profile_schema import Profile
 from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.distributions import read_distributions
 from rocmenv.contents.loader import Loader, read_amdsmi, read_libraries
@@ -26,37 +25,37 @@ from rocmenv.doctor.diagnosis import Facts, nvidia_machine
 from rocmenv.environment.locate import default_environment, locate, name_of
 from rocmenv.environment.receipt import Receipt, drift, read_receipt
 from rocmenv.environment.variables import run_environ
-from rocmenv.host.checks.preflight import has_compiler, has_headers, system_libraries
+from rocmenv.host.checks.preflight import has_compiler, has_headers, prefix_of, system_libraries
 from rocmenv.host.facts import MIOPEN_FOLDERS, read_host_facts
 from rocmenv.host.machine import Machine, gpu_variables
 from rocmenv.verify.runner import Verification, verify
 
 
-def environment_to_examine(typed: str | None) -> Path | None:
-    """None where nothing was named and nothing is active: then only the host is examined."""
-    if typed:
-        return locate(typed)
+def environment_to_examine(arg: str | None) -> Path | None:
+    """The environment that is named, or else the active one. With neither, only the host is examined."""
+    if arg:
+        return locate(arg)
     conda = os.environ.get("CONDA_PREFIX", "")
-    return default_environment() or (Path(conda) if any(Path(conda, "lib").glob("python3*")) and conda else None)
+    return default_environment() or (Path(conda) if conda and Venv(Path(conda)).sites else None)
 
 
 def gather(venv: Path | None, catalog: Catalog, reporter: Reporter, *, quick: bool) -> Facts:
     crashes, facts = Crashes(), Facts()
     receipt, environ = None, dict(os.environ)
     if venv:
-        with crashes.noted("reading the receipt"):
+        with crashes.catch("reading the receipt"):
             receipt = read_receipt(venv)
             environ = run_environ(venv, receipt)
-    with crashes.noted("reading the host"):
+    with crashes.catch("reading the host"):
         facts = Facts(host=read_host_facts(catalog, environ=_harmless(environ) if quick else environ))
     if venv:
         contents = ContentsReader(venv, environ, catalog, crashes).read(facts.machine, receipt)
-        facts = structs.replace(facts, contents=contents)
+        facts = replace(facts, contents=contents)
     env = facts.examined(catalog)
     if env and not quick and _can_run(env.contents) and not nvidia_machine(facts, catalog):
-        with crashes.noted("the self-test"):
-            facts = structs.replace(facts, checks=_self_test(env, environ, reporter))
-    return structs.replace(facts, crashes=tuple(crashes))
+        with crashes.catch("the self-test"):
+            facts = replace(facts, checks=_self_test(env, environ, reporter))
+    return replace(facts, crashes=tuple(crashes))
 
 
 def _harmless(environ: dict[str, str]) -> dict[str, str]:
@@ -69,7 +68,7 @@ def _harmless(environ: dict[str, str]) -> dict[str, str]:
 
 
 def _can_run(contents: Contents) -> bool:
-    """Running a CUDA or CPU torch that was not asked for would only repeat what its files say."""
+    """Whether the self-test is worth running. On a CUDA or CPU torch that was not asked for, it adds nothing."""
     if not contents.interpreter.exists:
         return False
     if contents.torch is None:
@@ -78,10 +77,7 @@ def _can_run(contents: Contents) -> bool:
 
 
 def _self_test(env: DoctorContext, environ: dict[str, str], reporter: Reporter) -> tuple[Check, ...]:
-    recorded, app = (
-        env.contents.recorded,
-        recorded_profile(env.catalog.profiles, env.contents.recorded.app if env.contents.recorded else ""),
-    )
+    recorded, app = env.contents.recorded, _profile(env.contents, env.catalog)
     # No targets would mean the CPU, so a machine without a GPU names one that is absent.
     targets = () if recorded and recorded.for_cpu else env.kernel_targets or ("absent",)
     verification = Verification(
@@ -97,51 +93,49 @@ def _self_test(env: DoctorContext, environ: dict[str, str], reporter: Reporter) 
     return verify(verification, reporter)
 
 
+def _profile(contents: Contents, catalog: Catalog) -> Profile | None:
+    return recorded_profile(catalog.profiles, contents.recorded.app) if contents.recorded else None
+
+
 def with_config(facts: Facts, config: Path, catalog: Catalog) -> Facts:
+    """The facts, with the findings about an application's config file."""
     contents = facts.contents
     if not contents:
         raise UsageError("no-environment", "--config needs an environment to judge it by.", "Name one.")
     installed = {package.name: package.version for package in contents.packages}
     here = tuple(dict.fromkeys(gpu.gfx for gpu in facts.machine.selected))
     targets = contents.recorded.targets if contents.recorded else here
-    app = recorded_profile(catalog.profiles, contents.recorded.app if contents.recorded else "")
+    app = _profile(contents, catalog)
     found = check_config(config, catalog, installed, targets, contents.name, app=app, checks=facts.checks)
-    return structs.replace(facts, config=found)
+    return replace(facts, config=found)
 
 
 class ContentsReader:
-    def __init__(self, venv: Path, environ: Mapping[str, str], catalog: Catalog, crashes: Crashes) -> None:
-        self._link, self._venv = venv, venv.resolve()
+    """Reads an environment's files, and never runs it."""
+
+    def __init__(self, link: Path, environ: Mapping[str, str], catalog: Catalog, crashes: Crashes) -> None:
+        self._link, self._venv = link, Venv(link.resolve())
         self._environ, self._catalog, self._crashes = environ, catalog, crashes
-        self._python = Path(os.path.realpath(Venv(self._venv).python))
-        self._base = self._python.parent.parent
-        self._site = Venv(self._venv).site_packages
+        self._base = prefix_of(self._venv.python)
+        self._site = self._venv.site_packages
+        self._torch_site = self._find_torch_site()
         self._distributions = read_distributions(self._site)
-        self._torch_site = self._site
-        if not (self._site / "torch").is_dir():
-            self._inherit()
+        if self._torch_site != self._site:
+            own = {found.name for found in self._distributions}
+            self._distributions += tuple(d for d in read_distributions(self._torch_site) if d.name not in own)
 
-    def _inherit(self) -> None:
-        """Clusters and AMD's images often keep torch in the base Python, and let the venv see it."""
-        config = self._venv / "pyvenv.cfg"
-        if config.is_file() and re.search(r"(?mi)^include-system-site-packages *= *true", read_text(config)):
-            for site in self._system_sites():
-                if (site / "torch").is_dir():
-                    own = {found.name for found in self._distributions}
-                    self._distributions += tuple(found for found in read_distributions(site) if found.name not in own)
-                    self._torch_site = site
-                    return
-
-    def _system_sites(self) -> Iterator[Path]:
-        for prefix in (self._base / "local", self._base):
-            yield from sorted(prefix.glob(f"lib*/{self._site.parent.name}/*-packages"))
+    def _find_torch_site(self) -> Path:
+        """The site-packages that holds torch. Clusters and AMD's images often let a venv see the base Python's."""
+        sites = [self._site]
+        if self._venv.setting("include-system-site-packages").lower() == "true":
+            for prefix in (self._base / "local", self._base):
+                sites += sorted(prefix.glob(f"lib*/python{self._venv.python_version}/*-packages"))
+        return next((site for site in sites if (site / "torch").is_dir()), self._site)
 
     def read(self, machine: Machine, receipt: Receipt | None) -> Contents:
-        path, site = str(self._venv), self._torch_site
-        conda = (self._venv / "conda-meta").is_dir()
-        contents = Contents(name=name_of(self._link), path=path, has_space=" " in path, conda=conda)
+        path, site = str(self._venv.path), self._torch_site
         contents = self._with(
-            contents,
+            Contents(name=name_of(self._link), path=path, has_space=" " in path, conda=self._venv.is_conda),
             interpreter=self._interpreter,
             torch=lambda: read_torch(site, self._distributions),
             recorded=lambda: self._recorded(receipt) if receipt else None,
@@ -153,7 +147,7 @@ class ContentsReader:
 
     def _with_rocm_parts(self, contents: Contents, machine: Machine) -> Contents:
         sites = (self._site, self._torch_site)
-        loader = Loader(self._torch_site, (self._venv, self._base), self._environ)
+        loader = Loader(self._torch_site, (self._venv.path, self._base), self._environ)
         tritons = [found for found in self._distributions if found.name in self._catalog.rules.triton_names]
         return self._with(
             contents,
@@ -167,20 +161,21 @@ class ContentsReader:
         )
 
     def _with(self, contents: Contents, **readers: Callable[[], object]) -> Contents:
-        """A part that cannot be read keeps its default, and the rest are still read."""
+        """Fill in these parts. One that cannot be read keeps its default, and the rest are still read."""
         for part, read in readers.items():
-            with self._crashes.noted(f"reading {part}"):
+            with self._crashes.catch(f"reading {part}"):
                 contents = replace(contents, **{part: read()})
         return contents
 
     def _interpreter(self) -> Interpreter:
-        named = re.fullmatch(r"python(3\.\d+)t?", self._python.name)
-        version, compiler = self._site.parent.name.removeprefix("python"), has_compiler(self._environ)
-        copied = self._base == self._venv and not (self._venv / "conda-meta").is_dir()  # `venv --copies`
+        python = Path(os.path.realpath(self._venv.python))
+        named = re.fullmatch(r"python(3\.\d+)t?", python.name)
+        version, compiler = self._venv.python_version, has_compiler(self._environ)
+        copied = self._base == self._venv.path and not self._venv.is_conda  # `venv --copies`
         return Interpreter(
             version=version.removesuffix("t"),
-            target=str(self._python),
-            exists=self._python.exists(),
+            target=str(python),
+            exists=python.exists(),
             running_version=named[1] if named else "",
             has_headers=copied or has_headers(self._base, version),
             has_compiler=compiler,
@@ -188,14 +183,11 @@ class ContentsReader:
         )
 
     def _recorded(self, receipt: Receipt) -> ReceiptFacts:
-        stack = receipt.candidate.stack
-        torch = stack.label
-        return ReceiptFacts(
-            torch=torch, targets=receipt.hardware.targets, app=receipt.app, drift=drift(self._venv, receipt)
-        )
+        torch, changes = receipt.candidate.stack.label, drift(self._venv.path, receipt)
+        return ReceiptFacts(torch=torch, targets=receipt.hardware.targets, app=receipt.app, drift=changes)
 
     def _toolkit(self, machine: Machine) -> str:
-        """The places that torch.utils.cpp_extension tries."""
+        """Where torch.utils.cpp_extension would find ROCm's compiler; empty if nowhere."""
         sdk = next(self._torch_site.glob("_rocm_sdk_core"), "")
         named = self._environ.get("ROCM_HOME") or self._environ.get("ROCM_PATH")
         return str(named or sdk or shutil.which("hipcc", path=self._environ.get("PATH")) or machine.system_rocm_path)

@@ -12,12 +12,11 @@ from rocmenv.base.errors import UsageError
 from rocmenv.base.results import Finding, Reporter, Severity
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.faults import HOST_LAYERS, LogPattern, load_log_patterns
-from rocmenv.doctor.diagnosis import diagnose
+from rocmenv.doctor.diagnosis import Facts, diagnose
 from rocmenv.doctor.examine import environment_to_examine, gather
 from rocmenv.doctor.logs import LIKELY, active_patterns, log_scores, scan
-from rocmenv.host.checks.finding import filled, finding
+from rocmenv.host.checks.finding import HostContext, filled
 from rocmenv.host.checks.preflight import system_libraries
-from rocmenv.host.machine import Machine
 
 _GZIP = b"\x1f\x8b\x08"
 
@@ -38,13 +37,13 @@ class Explanation(Struct, frozen=True):
 
 
 def explain(log: BinaryIO, catalog: Catalog, *, env: str | None = None, log_only: bool = False) -> Explanation:
-    signs = load_log_patterns(catalog.folders, catalog.faults)
-    seen = scan(_as_text(log), signs)
-    alone = likely_causes(seen, signs, catalog, Observed())
+    patterns = load_log_patterns(catalog.folders, catalog.faults)
+    seen = scan(_as_text(log), patterns)
+    alone = _likely_causes(seen, patterns, catalog, Observed())
     observed = None if log_only or not alone else _observe(env, catalog)
     if observed is None:
         return Explanation(alone)
-    return Explanation(likely_causes(seen, signs, catalog, observed), used_this_machine=True)
+    return Explanation(_likely_causes(seen, patterns, catalog, observed), used_this_machine=True)
 
 
 def open_log(path: Path) -> BinaryIO:
@@ -63,15 +62,15 @@ def _as_text(log: BinaryIO) -> io.TextIOWrapper:
 
 
 class Observed(Struct, frozen=True):
-    """What doctor found on this machine, and the kinds that it looked for."""
+    """What doctor found on this machine, and the faults that it looked for."""
 
-    machine: Machine = Machine()
+    facts: Facts = Facts()
     findings: Sequence[Finding] = ()
     looked_for: Collection[str] = ()
 
 
 def _observe(env: str | None, catalog: Catalog) -> Observed | None:
-    """None without an AMD GPU: the log is then from somewhere else."""
+    """Run a quick doctor. None without an AMD GPU: the log is then from somewhere else."""
     facts = None
     # A folder that merely has a venv's name must not stop the answer.
     with contextlib.nullcontext() if env else contextlib.suppress(UsageError):
@@ -86,16 +85,16 @@ def _observe(env: str | None, catalog: Catalog) -> Observed | None:
         if not (fault.log_only or fault.probe_only or fault.layer == "look-alike")
         and (has_torch or (fault.layer in HOST_LAYERS and id not in system_libraries(catalog).values()))
     }
-    return Observed(facts.machine, diagnose(facts, catalog), looked_for)
+    return Observed(facts, diagnose(facts, catalog), looked_for)
 
 
-def likely_causes(
-    seen: Mapping[str, str], signs: Mapping[str, LogPattern], catalog: Catalog, observed: Observed
+def _likely_causes(
+    seen: Mapping[str, str], patterns: Mapping[str, LogPattern], catalog: Catalog, observed: Observed
 ) -> tuple[Cause, ...]:
-    """`seen` is what `scan` found. Likeliest first; empty if the log says nothing that is known."""
-    active = active_patterns(seen, signs)
+    """The causes of what `scan` has `seen`, likeliest first; empty if the log says nothing that is known."""
+    active = active_patterns(seen, patterns)
     live = {found.id: found for found in reversed(observed.findings)}
-    from_log = _with_root_causes(log_scores(seen, signs), live, catalog)
+    from_log = _with_root_causes(log_scores(seen, patterns), live, catalog)
     scores = {id: score * _live_factor(id, live, observed) for id, score in from_log.items()}
     floor = _NEGLIGIBLE * max(scores.values(), default=0)
     ranked = sorted((id for id in scores if scores[id] > floor), key=lambda id: (-scores[id], id))[:MAX_CAUSES]
@@ -105,7 +104,7 @@ def likely_causes(
 
 
 def _severity(cause: Cause, score: float, sound: bool, catalog: Catalog) -> Severity:
-    """What doctor only warns of is an error once a log shows it. Behind a look-alike, nothing is."""
+    """How grave a cause is. A warning of doctor's is an error once a log shows it; behind a look-alike, nothing is."""
     if catalog.faults[cause.id].layer == "look-alike":
         return cause.severity
     if sound:
@@ -114,7 +113,7 @@ def _severity(cause: Cause, score: float, sound: bool, catalog: Catalog) -> Seve
 
 
 def _with_root_causes(scores: dict[str, float], live: Mapping[str, Finding], catalog: Catalog) -> dict[str, float]:
-    """An error on this machine is as likely as anything in the log that follows from it."""
+    """Score each error on this machine as high as anything in the log that follows from it."""
     errors = (id for id, found in live.items() if found.severity == "error")
     roots = {id: max(scores.get(other, 0) for other in (id, *catalog.faults[id].causes)) for id in errors}
     return scores | {id: score for id, score in roots.items() if score}
@@ -127,7 +126,7 @@ def _live_factor(id: str, live: Mapping[str, Finding], observed: Observed) -> fl
 
 
 def _lines(id: str, active: Mapping[str, LogPattern], seen: Mapping[str, str]) -> list[str]:
-    bearing = (name for name, sign in active.items() if id in sign.points_to or sign.favours.get(id, 1) > 1)
+    bearing = (name for name, pattern in active.items() if id in pattern.points_to or pattern.favours.get(id, 1) > 1)
     strongest = sorted(bearing, key=lambda name: -active[name].points_to.get(id, 0))
     return list(dict.fromkeys(f"The log says: {seen[name]}" for name in strongest))[:_MAX_LINES]
 
@@ -138,5 +137,5 @@ def _cause(id: str, lines: list[str], live: Finding | None, catalog: Catalog, ob
         lines += [f"On this machine: {line}" for line in live.evidence]
     elif id in observed.looked_for:
         lines.append("On this machine: no sign of it now")
-    base = live or finding(catalog, id, observed.machine, ())
+    base = live or HostContext(observed.facts.host_facts, catalog).found(id, ())
     return Cause(id, base.severity, base.summary, tuple(lines), base.fix, filled(fault.confirm, fault, {}))

@@ -1,5 +1,6 @@
 """Finds the catalog's phrases in a log of any size, however it was cased, quoted or wrapped."""
 
+import io
 import re
 import string
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -25,7 +26,7 @@ _ESCAPE = re.compile(
 _SPELT_ESCAPE = ("\\u001b", "\\x1b", "\\033", "^[")
 _SPELT_NEWLINE = re.compile(r"\\n(?![a-z])")  # but not a Windows path's \numpy
 CERTAIN, LIKELY = 80, 55  # in the weights of faults-logs.toml
-_FURTHER_SIGN = 0.2  # signs of one failure come together, so each after the strongest adds little
+_FURTHER_MATCH = 0.2  # signs of one failure come together, so each after the strongest adds little
 
 
 def _table(kept: bytes) -> bytes:
@@ -52,6 +53,8 @@ class Passage:
 
 
 class Phrase:
+    """One spelling of a pattern's text, in which `*` is a gap and `#` a number."""
+
     def __init__(self, text: str) -> None:
         self._plain = text.encode().translate(_PLAIN).lstrip()
         self._words = frozenset(_WHOLE_WORD.findall(self._plain))
@@ -80,7 +83,7 @@ def _token_pattern(token: re.Match[bytes]) -> bytes:
     return rb"[0-9][0-9.]{0,20}" if number else re.escape(other)
 
 
-def phrases(texts: Sequence[str]) -> list[Phrase]:
+def _phrases(texts: Sequence[str]) -> list[Phrase]:
     return [Phrase(spelling) for text in texts for spelling in spellings(text)]
 
 
@@ -93,9 +96,9 @@ def spellings(text: str) -> list[str]:
     return [text[: match.start()] + choice + ending for choice in match[1].split("|") for ending in endings]
 
 
-def scan(log: TextIO, signs: Mapping[str, LogPattern]) -> dict[str, str]:
-    """The name of each sign that the log shows, with the line that shows it."""
-    pending = {name: (phrases(sign.says), phrases(sign.unless)) for name, sign in signs.items()}
+def scan(log: TextIO, patterns: Mapping[str, LogPattern]) -> dict[str, str]:
+    """The name of each pattern that the log shows, with the line that shows it."""
+    pending = {name: (_phrases(pattern.says), _phrases(pattern.unless)) for name, pattern in patterns.items()}
     seen: dict[str, str] = {}
     for passage in _passages(log):
         for name, (says, unless) in list(pending.items()):
@@ -143,28 +146,32 @@ def _excerpt(before: bytes, rest: bytes) -> str:
         head = "... " + head[-room:].partition(" ")[2]
     if len(tail) > _SHOWN:
         tail = (tail[:_SHOWN].rpartition(" ")[0] or tail[:_SHOWN]) + " ..."
-    return " ".join(
-        "".join(letter if letter.isprintable() else " " for letter in (head + tail).replace("\ufffd", " ")).split()
-    )
+    letters = (letter if letter.isprintable() and letter != "\ufffd" else " " for letter in head + tail)
+    return " ".join("".join(letters).split())
 
 
-def log_scores(seen: Collection[str], signs: Mapping[str, LogPattern]) -> dict[str, float]:
-    """How strongly the log alone points to each kind."""
-    active = active_patterns(seen, signs).values()
+def log_scores(seen: Collection[str], patterns: Mapping[str, LogPattern]) -> dict[str, float]:
+    """How strongly the log alone points to each fault."""
+    active = active_patterns(seen, patterns).values()
     weights: dict[str, list[float]] = {}
-    for sign in [sign for sign in active if sign.only] or active:
-        for id, weight in sign.points_to.items():
+    for pattern in [pattern for pattern in active if pattern.only] or active:
+        for id, weight in pattern.points_to.items():
             weights.setdefault(id, []).append(weight)
-    scores = {id: max(found) + _FURTHER_SIGN * (sum(found) - max(found)) for id, found in weights.items()}
-    for sign in active:
-        scores = {id: score * sign.favours.get(id, 1) for id, score in scores.items()}
+    scores = {id: max(found) + _FURTHER_MATCH * (sum(found) - max(found)) for id, found in weights.items()}
+    for pattern in active:
+        scores = {id: score * pattern.favours.get(id, 1) for id, score in scores.items()}
     return scores
 
 
-def active_patterns(seen: Collection[str], signs: Mapping[str, LogPattern]) -> dict[str, LogPattern]:
+def check_scores(output: str, patterns: Mapping[str, LogPattern]) -> dict[str, float]:
+    """The same for a failed check's output, which is known to be about ROCm even where it does not say so."""
+    return log_scores(scan(io.StringIO(f"ROCm\n{output}"), patterns), patterns)
+
+
+def active_patterns(seen: Collection[str], patterns: Mapping[str, LogPattern]) -> dict[str, LogPattern]:
     return {
-        name: sign
-        for name, sign in signs.items()
-        if all(other in seen for other in (name, *sign.with_signs))
-        and not any(other in seen for other in sign.without_signs)
+        name: pattern
+        for name, pattern in patterns.items()
+        if all(other in seen for other in (name, *pattern.with_signs))
+        and not any(other in seen for other in pattern.without_signs)
     }

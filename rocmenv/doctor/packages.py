@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from packaging.specifiers import InvalidSpecifier
 
-from rocmenv.base.requirements import minor_of, version_matches
+from rocmenv.base.requirements import glob_matches, minor_of, version_matches
 from rocmenv.base.results import Check, Finding
 from rocmenv.catalog.builds import Flaw
 from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import has_code_for
 from rocmenv.contents.models import InstalledPackage, is_torch_library
 from rocmenv.doctor.context import DoctorContext, listed, quoted
-from rocmenv.doctor.torch import pulled_in_by, size_of
+from rocmenv.doctor.torch import pulled_in_by
 from rocmenv.plan.bitsandbytes import built_with, flaw_of, loader_choice, wanted_library
 
 _BUILT_FOR_ROCM = re.compile(r"rocm(\d+\.\d+)")
@@ -32,12 +31,10 @@ def companions(env: DoctorContext) -> Iterator[Finding]:
 
 def _other_release(env: DoctorContext, package: InstalledPackage) -> Iterator[str]:
     release = env.torch_version.partition("+")[0]
-    if package.torch_pin.startswith("==") or not _accepts(package, env.torch_version):
-        if not _accepts(package, env.torch_version):
-            yield f"It requires torch{package.torch_pin}"
-        return
     paired = {stack.companions.get(package.name, "") for stack in env.catalog.stacks if stack.torch == release} - {""}
-    if paired and minor_of(package.version) not in map(minor_of, paired):
+    if not _accepts(package, env.torch_version):
+        yield f"It requires torch{package.torch_pin}"
+    elif paired and not package.torch_pin.startswith("==") and minor_of(package.version) not in map(minor_of, paired):
         yield f"torch {release} goes with {package.name} {min(paired)}"
 
 
@@ -58,46 +55,28 @@ def _cuda_signs(env: DoctorContext, package: InstalledPackage) -> Iterator[str]:
 def _other_build(env: DoctorContext, package: InstalledPackage) -> Iterator[str]:
     if package.unresolved:
         yield f"It needs symbols that this torch lacks, such as {package.unresolved[0]}"
+    rocm = _BUILT_FOR_ROCM.search(package.version)
     runtimes = {match[1] for soname in package.links if (match := _HIP_RUNTIME.fullmatch(soname))}
     if runtimes and env.hip.partition(".")[0] not in runtimes:
         yield f"It links HIP {min(runtimes)}, and torch brings HIP {env.hip}"
-    elif (
-        package.name in COMPANIONS
-        and (rocm := _BUILT_FOR_ROCM.search(package.version))
-        and rocm[1] != minor_of(env.rocm)
-    ):
+    elif package.name in COMPANIONS and rocm and rocm[1] != minor_of(env.rocm):
         yield f"It was built for ROCm {rocm[1]}"
     if (torch := _BUILT_FOR_TORCH.search(package.version)) and torch[1] != minor_of(env.torch_version):
         yield f"It was built for torch {torch[1]}"
 
 
 def extensions(env: DoctorContext) -> Iterator[Finding]:
-    rules = env.catalog.rules
+    rules, cuda_only = env.catalog.rules, env.looks_for("cuda-only-package")["pure_python"].split()
     for package in env.contents.packages:
-        if (
-            rules.is_family(package.name)
-            or rules.is_cuda_runtime(package.name)
-            or package.name in rules.harmless_cuda_binaries
-        ):
+        name = package.name
+        if rules.is_family(name) or rules.is_cuda_runtime(name) or name in rules.harmless_cuda_binaries:
             continue
         if signs := list(_cuda_signs(env, package)):
-            yield env.found(
-                "cuda-only-package",
-                [*signs, *_origin(env, package)],
-                package=package.label,
-                instead=_instead(env, package),
-            )
-        elif _is_extension(package) and (reasons := list(_other_build(env, package))):
-            yield env.found(
-                "extension-abi-mismatch", reasons, package=package.label, torch=f"torch {env.torch_version}"
-            )
-        elif package.name in env.looks_for("cuda-only-package")["pure_python"].split() and not _is_rocm_build(
-            env, package
-        ):
-            evidence = [rules.packages[package.name].reason, *_origin(env, package)]
-            yield env.found(
-                "cuda-only-package", evidence, case="by-rule", package=package.label, instead=_instead(env, package)
-            )
+            yield _cuda_only(env, package, signs)
+        elif _is_extension(package) and (signs := list(_other_build(env, package))):
+            yield env.found("extension-abi-mismatch", signs, package=package.label, torch=f"torch {env.torch_version}")
+        elif name in cuda_only and not _is_rocm_build(env, package):
+            yield _cuda_only(env, package, [rules.packages[name].reason], case="by-rule")
 
 
 def _is_extension(package: InstalledPackage) -> bool:
@@ -109,54 +88,41 @@ def _is_rocm_build(env: DoctorContext, package: InstalledPackage) -> bool:
     return any("rocm" in part.version or any("hip" in soname for soname in part.links) for part in parts)
 
 
-def _origin(env: DoctorContext, package: InstalledPackage) -> list[str]:
-    pullers = pulled_in_by(env.contents, package.name)
-    return [f"Pulled in by {listed(pullers, 3)}"] if pullers else []
-
-
-def _instead(env: DoctorContext, package: InstalledPackage) -> str:
+def _cuda_only(env: DoctorContext, package: InstalledPackage, evidence: list[str], case: str = "") -> Finding:
+    if pullers := pulled_in_by(env.contents, package.name):
+        evidence = [*evidence, f"Pulled in by {listed(pullers, 3)}"]
     rule = env.catalog.rules.packages.get(package.name)
-    instead = rule and (rule.instead or rule.replacement)
-    return f"In its place: {instead}." if instead else ""
+    other = rule and (rule.instead or rule.replacement)
+    instead = f"In its place: {other}." if other else ""
+    return env.found("cuda-only-package", evidence, case=case, package=package.label, instead=instead)
 
 
 def tritons(env: DoctorContext) -> Iterator[Finding]:
-    if env.contents.triton_damage:
+    if damage := env.contents.triton_damage:
         torch = env.contents.package("torch")
         asked = (name for name in env.catalog.rules.triton_names if torch and name in torch.requires)
-        yield env.found(
-            "triton-conflict", env.contents.triton_damage, wanted=next(asked, "the one that torch came with")
-        )
+        yield env.found("triton-conflict", damage, wanted=next(asked, "the one that torch came with"))
 
 
 def flash_attention(env: DoctorContext) -> Iterator[Finding]:
     wants = env.looks_for("flash-attn-backend")
-    package = env.contents.package(wants["package"])
-    compiled = any(fnmatchcase(module, wants["module"]) for module in env.contents.modules)
-    if package and not compiled and env.contents.variables.get(wants["variable"]) != wants["value"]:
-        yield env.found(
-            "flash-attn-backend", [f"{package.label} is installed, and {wants['variable']} is not {wants['value']}"]
-        )
+    package, variable, value = env.contents.package(wants["package"]), wants["variable"], wants["value"]
+    compiled = any(glob_matches(module, [wants["module"]]) for module in env.contents.modules)
+    if package and not compiled and env.contents.variables.get(variable) != value:
+        yield env.found("flash-attn-backend", [f"{package.label} is installed, and {variable} is not {value}"])
 
 
 def leftovers(env: DoctorContext) -> Iterator[Finding]:
-    left = [package for package in env.contents.packages if env.catalog.rules.is_cuda_runtime(package.name)]
-    if left:
-        names = [package.name for package in left]
-        size = size_of(left)
-        yield env.found(
-            "leftover-nvidia-packages", [listed(names)], size=size, python=env.python, packages=quoted(*names)
-        )
-
-
-PACKAGE_CHECKS = (companions, tritons, extensions, flash_attention, leftovers)
+    if names := [package.name for package in env.cuda_runtime]:
+        values = {"size": env.cuda_runtime_size, "python": env.python, "packages": quoted(*names)}
+        yield env.found("leftover-nvidia-packages", [listed(names)], **values)
 
 
 def library(env: DoctorContext) -> Iterator[Finding]:
     package = env.contents.package("bitsandbytes")
     if not package or not env.contents.bitsandbytes:  # a checkout keeps its libraries elsewhere
         return
-    variable, chosen = _choice(env, package)
+    variable, chosen = _library_choice(env, package)
     if chosen not in env.contents.bitsandbytes:
         held = [name for name in env.contents.bitsandbytes if "rocm" in name or "hip" in name]
         asks = f"For HIP {env.hip}, {package.label} asks for {chosen}"
@@ -178,12 +144,12 @@ def library(env: DoctorContext) -> Iterator[Finding]:
 
 
 def flaw_shown(env: DoctorContext, checks: Sequence[Check]) -> Flaw | None:
-    """A library that loaded and then failed a check is flawed here, whether or not the catalog knows it."""
+    """The flaw of a bitsandbytes library that loaded and then failed a check, even if the catalog knows of none."""
     package, computing = env.contents.package("bitsandbytes"), env.looks_for("bnb-bad-build")["computing"].split()
     failed = [check.id for check in checks if check.status == "failed" and check.id in computing]
     if not package or not failed or not version_matches(package.version, ">=0"):
         return None
-    hip = built_with(_choice(env, package)[1])
+    hip = built_with(_library_choice(env, package)[1])
     return Flaw(
         summary=f"it failed the {failed[0]} check on this machine",
         versions=f"=={package.version.partition('+')[0]}",
@@ -191,8 +157,8 @@ def flaw_shown(env: DoctorContext, checks: Sequence[Check]) -> Flaw | None:
     )
 
 
-def _choice(env: DoctorContext, package: InstalledPackage) -> tuple[str, str]:
-    """The variable that decides, if one does, and the file's name."""
+def _library_choice(env: DoctorContext, package: InstalledPackage) -> tuple[str, str]:
+    """Which library bitsandbytes loads: the variable that decides, if one does, and the file's name."""
     forcing = env.looks_for("bnb-binary-missing")
     value = env.contents.variables.get(forcing["variable"])
     if value is not None and version_matches(package.version, forcing["honoured_by"]):
@@ -202,4 +168,4 @@ def _choice(env: DoctorContext, package: InstalledPackage) -> tuple[str, str]:
     return "", chosen or wanted_library(data, package.version, env.hip)
 
 
-BITSANDBYTES_CHECKS = (library,)
+PACKAGE_CHECKS = (library, companions, tritons, extensions, flash_attention, leftovers)

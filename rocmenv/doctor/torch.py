@@ -1,30 +1,27 @@
 """Checks for a Python, and for a whole ROCm torch whose libraries load and whose kernels suit these GPUs."""
 
-from collections.abc import Iterable, Iterator
-from pathlib import PurePath
+from collections.abc import Iterator
+from pathlib import Path
 
-from rocmenv.base.requirements import glob_matches, version_matches
+from rocmenv.base.requirements import glob_matches, numbers, version_matches
 from rocmenv.base.results import Finding
-from rocmenv.base.text import in_units
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.gpus import Combination, matching, override_value
 from rocmenv.contents.code_objects import has_code_for
-from rocmenv.contents.models import Contents, InstalledPackage
+from rocmenv.contents.models import Contents
 from rocmenv.doctor.context import DoctorContext, listed, quoted
-from rocmenv.host.checks.finding import set_in, settings, where_set
 from rocmenv.host.checks.preflight import system_libraries, triton_build
 from rocmenv.host.machine import Gpu, override_variable
 
 
 def interpreter(env: DoctorContext) -> Iterator[Finding]:
     python = env.contents.interpreter
+    command, packages = Venv(Path()).python, Venv(Path()).site_for(python.version).parent
     if not python.exists:
-        yield env.found(
-            "dead-interpreter", [f"bin/python leads to {python.target}, which does not exist"], python=python.version
-        )
+        evidence = f"{command} leads to {python.target}, which does not exist"
+        yield env.found("dead-interpreter", [evidence], python=python.version)
     elif python.running_version not in ("", python.version):
-        evidence = (
-            f"bin/python is now Python {python.running_version}, and the packages are in lib/python{python.version}"
-        )
+        evidence = f"{command} is now Python {python.running_version}, and the packages are in {packages}"
         yield env.found("dead-interpreter", [evidence], case="upgraded")
     elif env.torch.python not in ("", python.version):
         evidence = f"torch's extension module is for Python {env.torch.python}, and this is Python {python.version}"
@@ -34,10 +31,10 @@ def interpreter(env: DoctorContext) -> Iterator[Finding]:
 def python_has_wheels(env: DoctorContext) -> Iterator[Finding]:
     if env.torch.hip:
         return
-    for gfx in dict.fromkeys(gpu.gfx for gpu in env.machine.selected if gpu.gfx in env.catalog.targets):
+    for gfx in (gfx for gfx in env.targets if gfx in env.catalog.targets):
         usable = {gfx, *env.catalog.targets[gfx].overrides}
         stacks = (stack for stack in env.catalog.stacks if usable & set(stack.targets) & set(stack.math_targets))
-        pythons = sorted({python for stack in stacks for python in stack.pythons}, key=lambda text: (len(text), text))
+        pythons = sorted({python for stack in stacks for python in stack.pythons}, key=numbers)
         if pythons and env.contents.interpreter.version not in pythons:
             span = f"Python {pythons[0]} to {pythons[-1]}"
             evidence = f"This is Python {env.contents.interpreter.version}, and torch for {gfx} is built for {span}"
@@ -85,9 +82,8 @@ def _how_it_came(env: DoctorContext) -> Iterator[str]:
         return
     if pullers := pulled_in_by(env.contents, "torch"):
         yield f"Pulled in by {listed(pullers, 3)}: PyPI's torch is the CUDA build"
-    runtime = [package for package in env.contents.packages if env.catalog.rules.is_cuda_runtime(package.name)]
-    if runtime:
-        yield f"{len(runtime)} NVIDIA packages came with it, and take {size_of(runtime)}"
+    if env.cuda_runtime:
+        yield f"{len(env.cuda_runtime)} NVIDIA packages came with it, and take {env.cuda_runtime_size}"
 
 
 def pulled_in_by(contents: Contents, name: str) -> list[str]:
@@ -106,10 +102,6 @@ def pulled_in_by(contents: Contents, name: str) -> list[str]:
     return [package.label for package in sorted(tops, key=lambda package: "==" not in package.torch_pin)]
 
 
-def size_of(packages: Iterable[InstalledPackage]) -> str:
-    return in_units(sum(package.size for package in packages))
-
-
 def drift(env: DoctorContext) -> Iterator[Finding]:
     if env.contents.recorded and env.contents.recorded.drift:
         yield env.found("environment-drift", env.contents.recorded.drift)
@@ -122,8 +114,9 @@ def kernels(env: DoctorContext) -> Iterator[Finding]:
     for gpu in {(gpu.gfx, env.kernel_target(gpu)): gpu for gpu in env.machine.selected}.values():
         target = env.kernel_target(gpu)
         lacks, absent = _lacks(env, target), _absent_wheels(env, target)
-        if (lacks or absent) and not _lacks(env, gpu.gfx) and not _absent_wheels(env, gpu.gfx):
-            yield _stale_override(env, gpu)
+        if (lacks or absent) and _can_run(env, gpu.gfx):
+            evidence = f"torch has kernels for {gpu.gfx}, and none for {target}"
+            yield env.wrong_override(override_variable(gpu, env.machine.variables), "stale", evidence)
         elif absent:
             evidence = f"Not installed: {listed(absent)}"
             yield env.found("device-wheel-missing", [evidence], gfx=target, extra=target, version=env.torch_version)
@@ -150,38 +143,30 @@ def _absent_wheels(env: DoctorContext, gfx: str) -> list[str]:
     return [name for name in env.torch.device_packages.get(gfx, ()) if not env.contents.package(name)]
 
 
-def _stale_override(env: DoctorContext, gpu: Gpu) -> Finding:
-    names = [override_variable(gpu, env.machine.variables)]
-    evidence = [*settings(env.host, names), f"torch has kernels for {gpu.gfx}, and none for {env.kernel_target(gpu)}"]
-    return env.found("wrong-gfx-override", evidence, case="stale", variable=names[0], **where_set(env.host, names))
+def _can_run(env: DoctorContext, gfx: str) -> bool:
+    return not _lacks(env, gfx) and not _absent_wheels(env, gfx)
 
 
 def _missing_kernels(env: DoctorContext, gpu: Gpu, why: str) -> Finding:
-    evidence = [f"{gpu.name or 'The GPU'} is {gpu.gfx}", why]
-    known = env.catalog.targets.get(gpu.gfx)
-    for sibling in known.overrides if known else ():
-        if not _lacks(env, sibling) and not _absent_wheels(env, sibling):
-            return env.found(
-                "missing-gfx-kernels", evidence, case="sibling", gfx=gpu.gfx, override=override_value(sibling)
-            )
-    return env.found("missing-gfx-kernels", evidence, case="no-sibling", gfx=gpu.gfx)
+    id, evidence = "missing-gfx-kernels", [f"{gpu.name or 'The GPU'} is {gpu.gfx}", why]
+    for sibling in env.target(gpu.gfx).overrides:
+        if _can_run(env, sibling):
+            return env.found(id, evidence, case="sibling", gfx=gpu.gfx, override=override_value(sibling))
+    return env.found(id, evidence, case="no-sibling", gfx=gpu.gfx)
 
 
 def age(env: DoctorContext) -> Iterator[Finding]:
-    for gfx in dict.fromkeys(gpu.gfx for gpu in env.machine.selected):
-        floors = env.looks_for("old-torch-for-gpu").items()
-        if unmet := [
-            floor for glob, floor in floors if glob_matches(gfx, [glob]) and not version_matches(env.hip, floor)
-        ]:
-            yield env.found(
-                "old-torch-for-gpu", [f"torch is for ROCm {env.rocm}, and {gfx} needs {unmet[-1]}"], gfx=gfx
-            )
+    id = "old-torch-for-gpu"
+    for gfx in env.targets:
+        floors = (floor for glob, floor in env.looks_for(id).items() if glob_matches(gfx, [glob]))
+        if unmet := [floor for floor in floors if not version_matches(env.hip, floor)]:
+            yield env.found(id, [f"torch is for ROCm {env.rocm}, and {gfx} needs {unmet[-1]}"], gfx=gfx)
 
 
 def known_bad(env: DoctorContext) -> Iterator[Finding]:
     selected = env.machine.selected
     now = Combination(
-        targets=tuple(dict.fromkeys(gpu.gfx for gpu in selected)),
+        targets=env.targets,
         torch=env.torch_version.partition("+")[0],
         rocm=env.rocm,
         overridden=any(env.kernel_target(gpu) != gpu.gfx for gpu in selected),
@@ -204,9 +189,8 @@ def hipblaslt(env: DoctorContext) -> Iterator[Finding]:
     bad = env.looks_for("hipblaslt-unsupported")
     hit = [gfx for gfx in env.kernel_targets if glob_matches(gfx, bad["gpus"].split())]
     if hit and version_matches(env.torch_version, bad["torch"]):
-        yield env.found(
-            "hipblaslt-unsupported", [f"torch {env.torch_version} is a nightly that fails on {listed(hit)}"]
-        )
+        evidence = f"torch {env.torch_version} is a nightly that fails on {listed(hit)}"
+        yield env.found("hipblaslt-unsupported", [evidence])
 
 
 def space_in_path(env: DoctorContext) -> Iterator[Finding]:
@@ -225,17 +209,14 @@ def found_by_loader(env: DoctorContext) -> Iterator[Finding]:
     if evidence := [need for soname, need in needs.items() if soname not in system]:
         yield env.found("rocm-library-not-found", evidence[:5], rocm=env.rocm)
     if libraries.shadowing:
-        evidence = [f"LD_LIBRARY_PATH{set_in(env.host, 'LD_LIBRARY_PATH')} leads to {listed(libraries.shadowing, 2)}"]
-        yield env.found("mixed-rocm-libraries", evidence, case="venv", **where_set(env.host, ["LD_LIBRARY_PATH"]))
+        evidence = [f"LD_LIBRARY_PATH{env.set_in('LD_LIBRARY_PATH')} leads to {listed(libraries.shadowing, 2)}"]
+        yield env.found("mixed-rocm-libraries", evidence, case="venv", **env.where_set("LD_LIBRARY_PATH"))
 
 
 def executable_stack(env: DoctorContext) -> Iterator[Finding]:
     files = env.contents.libraries.executable_stack
     if files and version_matches(env.machine.glibc, env.looks_for("execstack-glibc241")["glibc"]):
-        evidence = [
-            f"This is glibc {env.machine.glibc}",
-            f"It is asked for by {listed(PurePath(f).name for f in files)}",
-        ]
+        evidence = [f"This is glibc {env.machine.glibc}", f"It is asked for by {listed(Path(f).name for f in files)}"]
         yield env.found("execstack-glibc241", evidence, files=quoted(*files))
 
 
@@ -243,13 +224,11 @@ def wsl_runtime(env: DoctorContext) -> Iterator[Finding]:
     files = env.contents.libraries.native_hsa_runtime
     if not (env.machine.wsl and files):
         return
-    bridged = env.machine.variables.get("HSA_ENABLE_DXG_DETECTION") == "1"
-    if version_matches(env.hip, env.looks_for("wsl-bundled-hsa-runtime")["hip"]):
-        yield env.found(
-            "wsl-bundled-hsa-runtime", [f"This is WSL, and torch has {listed(files)}"], files=quoted(*files)
-        )
-    elif not bridged:
-        yield env.found("wsl-bundled-hsa-runtime", [f"This is WSL, and torch has {listed(files)}"], case="bridge")
+    id, evidence = "wsl-bundled-hsa-runtime", [f"This is WSL, and torch has {listed(files)}"]
+    if version_matches(env.hip, env.looks_for(id)["hip"]):
+        yield env.found(id, evidence, files=quoted(*files))
+    elif env.machine.variables.get("HSA_ENABLE_DXG_DETECTION") != "1":
+        yield env.found(id, evidence, case="bridge")
 
 
 def libstdcxx(env: DoctorContext) -> Iterator[Finding]:
@@ -257,37 +236,33 @@ def libstdcxx(env: DoctorContext) -> Iterator[Finding]:
     if libraries.lacking_glibcxx:
         lacking = list(libraries.lacking_glibcxx.items())[-2:]
         evidence = [f"{libraries.own_libstdcxx} lacks {name}, which {user} needs" for name, user in lacking]
-        yield env.found(
-            "libstdcxx-too-old", evidence, prefix=quoted(str(PurePath(libraries.own_libstdcxx).parent.parent))
-        )
+        yield env.found("libstdcxx-too-old", evidence, prefix=quoted(str(Path(libraries.own_libstdcxx).parent.parent)))
 
 
 def amdsmi(env: DoctorContext) -> Iterator[Finding]:
     smi = env.contents.amdsmi
-    if smi.unresolved:
-        evidence = (
-            f"{smi.library} lacks {listed(smi.unresolved)}"
-            if smi.library
-            else "There is no libamd_smi.so for it to load"
-        )
-        yield env.found("amdsmi-mismatch", [evidence], python=env.python)
-    users = [name for name in env.looks_for("amdsmi-missing")["packages"].split() if env.contents.package(name)]
-    if users and not smi.importable:
+    if smi.unresolved and smi.library:
+        yield env.found("amdsmi-mismatch", [f"{smi.library} lacks {listed(smi.unresolved)}"], python=env.python)
+    elif smi.unresolved:
+        yield env.found("amdsmi-mismatch", ["There is no libamd_smi.so for it to load"], python=env.python)
+    if not smi.importable and (user := _affected_package(env, "amdsmi-missing")):
         folder = {"folder": quoted(smi.bundled_bindings)} if smi.bundled_bindings else {}
-        yield env.found(
-            "amdsmi-missing", ["There is no amdsmi in site-packages"], package=users[0], python=env.python, **folder
-        )
+        evidence = "There is no amdsmi in site-packages"
+        yield env.found("amdsmi-missing", [evidence], package=user, python=env.python, **folder)
 
 
 def compilers(env: DoctorContext) -> Iterator[Finding]:
     python = env.contents.interpreter
     if python.exists and any(map(env.contents.package, env.catalog.rules.triton_names)):
-        yield from triton_build(python, env.machine, env.catalog)
-    users = filter(env.contents.package, env.looks_for("deepspeed-cuda-home")["packages"].split())
-    if not env.contents.rocm_toolkit and next(users, ""):
-        yield env.found(
-            "deepspeed-cuda-home", ["ROCM_HOME is not set, hipcc is not on PATH, and /opt/rocm does not exist"]
-        )
+        yield from triton_build(python, env)
+    if not env.contents.rocm_toolkit and _affected_package(env, "deepspeed-cuda-home"):
+        evidence = "ROCM_HOME is not set, hipcc is not on PATH, and /opt/rocm does not exist"
+        yield env.found("deepspeed-cuda-home", [evidence])
+
+
+def _affected_package(env: DoctorContext, id: str) -> str:
+    """The first installed package of those that a fault lists; empty if there is none."""
+    return next(filter(env.contents.package, env.looks_for(id)["packages"].split()), "")
 
 
 LIBRARY_CHECKS = (found_by_loader, executable_stack, wsl_runtime, libstdcxx, amdsmi, compilers)

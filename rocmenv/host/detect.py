@@ -11,15 +11,13 @@ from msgspec.structs import replace
 from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import GpuTarget
-from rocmenv.host.linux import Chips, with_kernel_gpus
+from rocmenv.host.linux import ChipTable, with_kernel_gpus
 from rocmenv.host.machine import Gpu, Machine, WhyNot, after_masks, masks_in_force
-from rocmenv.host.rocminfo import RocminfoOutput, parse_rocminfo
+from rocmenv.host.rocminfo import Agent, parse_rocminfo
 from rocmenv.host.system import DXG, ROOT, ask_rocminfo, ask_windows, blocked_device, read_system
 
 ONLY_SOURCE_TIMEOUT = 15.0
 SECOND_OPINION_TIMEOUT = 3.0
-
-_BROKEN = ("no-driver", "not-in-kfd")
 
 
 def read_machine(
@@ -29,10 +27,10 @@ def read_machine(
     *,
     rocminfo: Literal["for-targets", "for-names", "always"] = "for-targets",
 ) -> Machine:
-    """rocminfo runs only if the kernel leaves open what the `rocminfo` argument names."""
-    chips, system = Chips(catalog.targets), read_system(root, environ)
+    """Detect this machine. rocminfo runs only if the kernel leaves open what the `rocminfo` argument names."""
+    chips, system = ChipTable(catalog.targets), read_system(root, environ)
     machine = _under_wsl(system, chips, root, environ) if system.wsl else with_kernel_gpus(system, chips, root)
-    usable = [gpu for gpu in machine.gpus if gpu.index is not None]
+    usable = machine.usable
     open_question = any(gpu.gfx not in catalog.targets or (rocminfo == "for-names" and not gpu.name) for gpu in usable)
     # A sandbox may pass /dev/kfd through and hide sysfs.
     no_kernel_view = not machine.gpus and (not machine.blocked or not machine.driver_loaded)
@@ -54,7 +52,7 @@ def machine_from_rocminfo(text: str, catalog: Catalog, source: str = "The text")
     if report.outcome == "cut" and not report.gpus:
         hint = "Save all of it, down to `*** Done ***`."
         raise UsageError("incomplete-rocminfo", f"{source} ends before rocminfo lists any GPU.", hint)
-    gpus = Chips(catalog.targets).from_agents(report.gpus)
+    gpus = list(ChipTable(catalog.targets).from_agents(report.gpus))
     return Machine(
         gpus=select(gpus, catalog.targets, {}),
         wsl=report.wsl,
@@ -66,33 +64,29 @@ def machine_from_rocminfo(text: str, catalog: Catalog, source: str = "The text")
     )
 
 
-def _with_rocminfo(machine: Machine, chips: Chips, root: Path, environ: Mapping[str, str]) -> Machine:
+def _with_rocminfo(machine: Machine, chips: ChipTable, root: Path, environ: Mapping[str, str]) -> Machine:
     only_source = not machine.gpus and not machine.blocked
     report = ask_rocminfo(machine, root, environ, ONLY_SOURCE_TIMEOUT if only_source else SECOND_OPINION_TIMEOUT)
     machine = replace(machine, rocminfo=report.outcome, rocminfo_said=report.said)
     if machine.gpus:
-        return replace(machine, gpus=_completed(machine.gpus, report, chips))
+        # Matched by node, not by order: rocminfo leaves out a GPU that is newer than its runtime.
+        agents = {(agent.node, agent.pci_id): agent for agent in report.gpus}
+        gpus = (_with_agent(gpu, agents.get((gpu.node, gpu.pci_id)), chips) for gpu in machine.gpus)
+        return replace(machine, gpus=tuple(gpus))
     if not report.gpus:
         return machine
-    gpus = tuple(chips.from_agents(report.gpus))
-    return replace(machine, gpus=gpus, driver_loaded=True, blocked=())
+    return replace(machine, gpus=tuple(chips.from_agents(report.gpus)), driver_loaded=True, blocked=())
 
 
-def _completed(gpus: tuple[Gpu, ...], report: "RocminfoOutput", chips: Chips) -> tuple[Gpu, ...]:
-    """Matched by node, not by order: rocminfo leaves out a GPU that is newer than its runtime."""
-    agents = {(agent.node, agent.pci_id): agent for agent in report.gpus}
-
-    def completed(gpu: Gpu) -> Gpu:
-        agent = agents.get((gpu.node, gpu.pci_id))
-        if agent is None:
-            return gpu
-        known = chips.gpu(gpu.pci_id, gfx=gpu.gfx or agent.gfx, apu=gpu.integrated or agent.apu)
-        return replace(gpu, gfx=known.gfx, integrated=known.integrated, name=gpu.name or agent.name)
-
-    return tuple(map(completed, gpus))
+def _with_agent(gpu: Gpu, agent: Agent | None, chips: ChipTable) -> Gpu:
+    """Fill in from rocminfo what the kernel left open."""
+    if agent is None:
+        return gpu
+    known = chips.gpu(gpu.pci_id, gfx=gpu.gfx or agent.gfx, apu=gpu.integrated or agent.apu)
+    return replace(gpu, gfx=known.gfx, integrated=known.integrated, name=gpu.name or agent.name)
 
 
-def _under_wsl(system: Machine, chips: Chips, root: Path, environ: Mapping[str, str]) -> Machine:
+def _under_wsl(system: Machine, chips: ChipTable, root: Path, environ: Mapping[str, str]) -> Machine:
     if problem := blocked_device(root, DXG):
         return replace(system, blocked=(problem,))
     machine = _with_rocminfo(system, chips, root, environ)
@@ -113,11 +107,13 @@ def _under_wsl(system: Machine, chips: Chips, root: Path, environ: Mapping[str, 
 
 
 def select(gpus: Sequence[Gpu], targets: Mapping[str, GpuTarget], variables: Mapping[str, str]) -> tuple[Gpu, ...]:
-    gpus = _without_shared_uuids(gpus)
+    """Mark the best of the GPUs that the masks leave as selected, and give each of the others its reason."""
+    uuids = Counter(gpu.uuid for gpu in gpus)  # the partitions of a card share one, which no mask can then use
+    gpus = [gpu if uuids[gpu.uuid] == 1 else replace(gpu, uuid="") for gpu in gpus]
     visible = after_masks([gpu for gpu in gpus if gpu.index is not None], variables)
     devices = {gpu.index: device for device, gpu in enumerate(visible)}
     # A discrete card with a broken driver still counts: the iGPU would be a silent fallback. A mask is a choice.
-    broken = [] if masks_in_force(variables) else [gpu for gpu in gpus if gpu.why_not in _BROKEN]
+    broken = [] if masks_in_force(variables) else [gpu for gpu in gpus if gpu.lacks_driver]
     best = max((_rank(gpu, targets) for gpu in visible + broken), default=(False, False))
 
     def judged(gpu: Gpu) -> Gpu:
@@ -128,7 +124,7 @@ def select(gpus: Sequence[Gpu], targets: Mapping[str, GpuTarget], variables: Map
 
 
 def is_display(gpu: Gpu, targets: Mapping[str, GpuTarget]) -> bool:
-    """An APU of a target that also comes as cards is a data-centre accelerator."""
+    """Whether it is an iGPU. An APU of a target that also comes as cards is a data-centre accelerator."""
     return gpu.integrated and (gpu.gfx not in targets or targets[gpu.gfx].integrated)
 
 
@@ -140,11 +136,6 @@ def _why_not(rank: tuple[bool, bool], best: tuple[bool, bool]) -> WhyNot:
     if rank == best:
         return ""
     return "display" if rank[1] < best[1] else "unsupported"
-
-
-def _without_shared_uuids(gpus: Sequence[Gpu]) -> list[Gpu]:
-    counts = Counter(gpu.uuid for gpu in gpus)
-    return [gpu if counts[gpu.uuid] == 1 else replace(gpu, uuid="") for gpu in gpus]
 
 
 def mask_for(gpus: Sequence[Gpu]) -> str:

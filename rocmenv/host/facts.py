@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.text import read_text
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.host.detect import ONLY_SOURCE_TIMEOUT, read_machine
 from rocmenv.host.linux import DEVICES
@@ -47,7 +48,7 @@ _SHELL_FILES = (
     "/etc/environment.d/*", "~/.config/environment.d/*", "~/.pam_environment", "~/.profile", "~/.bash_profile",
     "~/.bash_login", "~/.bashrc", "~/.bashrc.d/*", "~/.zshenv", "~/.zprofile", "~/.zshrc", "~/.cshrc", "~/.tcshrc",
     "~/.config/fish/config.fish", "~/.config/fish/conf.d/*", "~/.config/fish/fish_variables",
-    "$VIRTUAL_ENV/bin/activate", "$CONDA_PREFIX/etc/conda/activate.d/*",
+    str(Venv(Path("$VIRTUAL_ENV")).scripts / "activate"), "$CONDA_PREFIX/etc/conda/activate.d/*",
 )  # fmt: skip
 _ASSIGNMENT = re.compile(r"\s*(?:(?:export|setenv|set|SETUVAR|declare|typeset)\s+(?:-[\w-]+\s+)*)?(\w+)[=\s:]")
 _EXPORT = re.compile(r"^[^#]{0,200}?\bexport\s([^#]*)")
@@ -56,7 +57,7 @@ MIOPEN_FOLDERS = {"MIOPEN_USER_DB_PATH": "~/.config/miopen", "MIOPEN_CUSTOM_CACH
 
 
 class CardState(Struct, frozen=True, kw_only=True):
-    """0 is unknown."""
+    """A card's memory and firmware; 0 is unknown."""
 
     vram_bytes: int = 0
     gtt_bytes: int = 0  # the system memory that it may map
@@ -86,7 +87,7 @@ class RocmLibraries(Struct, frozen=True):
 
 
 class HostFacts(Struct, frozen=True, kw_only=True):
-    """What is left at its default gives no finding."""
+    """The machine and its surroundings. What is left at its default gives no finding."""
 
     machine: Machine
     driver: Driver = Driver()
@@ -107,23 +108,23 @@ def read_host_facts(catalog: Catalog, root: Path = ROOT, environ: Mapping[str, s
 
 
 def gather_around(machine: Machine, root: Path = ROOT, environ: Mapping[str, str] = os.environ) -> HostFacts:
-    files, libraries = UserFiles(root, environ), ["LD_LIBRARY_PATH"] if environ.get("LD_LIBRARY_PATH") else []
-    cards = root / DEVICES
+    """Read the other facts of a machine that is already detected."""
+    files, cards = UserFiles(root, environ), root / DEVICES
+    libraries = ["LD_LIBRARY_PATH"] if environ.get("LD_LIBRARY_PATH") else []
+    iommu_types = [read_sysfs(cards / gpu.address / "iommu_group/type") for gpu in machine.selected]
     return HostFacts(
         machine=machine,
-        driver=read_driver(machine, root, environ),
+        driver=_read_driver(machine, root, environ),
         cards={gpu.address: _card_state(cards / gpu.address) for gpu in machine.gpus if gpu.address},
         ram_bytes=_ram_bytes(root),
         ttm_limit_bytes=_ttm_pages(root) * PAGE_BYTES,
-        iommu_translates=any(
-            read_sysfs(cards / gpu.address / "iommu_group/type").startswith("DMA") for gpu in machine.selected
-        ),
+        iommu_translates=any(kind.startswith("DMA") for kind in iommu_types),
         windows=ask_windows(root, environ, ONLY_SOURCE_TIMEOUT) if machine.wsl else Windows(),
         setters=files.setters([*machine.variables, *libraries]),
         rocm_libraries=files.rocm_libraries(),
         gcc_without_headers=_gcc_without_headers(root, machine.architecture),
-        miopen_folders=files.miopen_folders(),
-        temp_folder=files.temp_folder(),
+        miopen_folders=tuple(files.folder(environ.get(name) or path) for name, path in MIOPEN_FOLDERS.items()),
+        temp_folder=files.folder(environ.get("TMPDIR") or "/tmp"),
     )
 
 
@@ -141,13 +142,13 @@ def _ram_bytes(root: Path) -> int:
 
 
 def _ttm_pages(root: Path) -> int:
-    """AMD's DKMS driver brings its own TTM."""
+    """The kernel's limit on the system memory that GPUs may map. AMD's DKMS driver brings its own TTM."""
     amdttm, ttm = (sysfs_number(root / f"sys/module/{name}/parameters/pages_limit") for name in ("amdttm", "ttm"))
     return amdttm or ttm
 
 
 def _gcc_without_headers(root: Path, architecture: str) -> str:
-    """ROCm's clang takes its C++ headers from the newest GCC that has a crtbegin.o."""
+    """The newest GCC that has a crtbegin.o, if it lacks the C++ headers that ROCm's clang takes from it."""
     folders = [start.parent for start in root.glob(f"usr/lib*/gcc/{architecture}-*linux*/*/crtbegin.o")]
     newest = max(folders, key=lambda folder: version_numbers(folder.name), default=None)
     if newest is None or (root / "usr/include/c++" / newest.name / "limits").exists():
@@ -155,8 +156,7 @@ def _gcc_without_headers(root: Path, architecture: str) -> str:
     return "" if any(newest.glob("include/g++*/limits")) else newest.name
 
 
-def read_driver(machine: Machine, root: Path, environ: Mapping[str, str]) -> Driver:
-    broken = any(gpu.why_not in ("no-driver", "not-in-kfd") for gpu in machine.gpus)
+def _read_driver(machine: Machine, root: Path, environ: Mapping[str, str]) -> Driver:
     dkms = list_names(root / "var/lib/dkms/amdgpu")
     return Driver(
         blockers=tuple(_blockers(root)),
@@ -164,7 +164,7 @@ def read_driver(machine: Machine, root: Path, environ: Mapping[str, str]) -> Dri
         dkms_installed=bool(dkms),
         dkms_built=any(name.startswith(f"kernel-{machine.kernel}-") for name in dkms),
         dkms_running=bool(read_sysfs(root / "sys/module/amdgpu/version")),
-        log=_complaints(environ) if broken else (),
+        log=_complaints(environ) if any(gpu.lacks_driver for gpu in machine.gpus) else (),
     )
 
 
@@ -177,7 +177,7 @@ def _blockers(root: Path) -> Iterator[str]:
 
 
 def _complaints(environ: Mapping[str, str]) -> tuple[str, ...]:
-    """Most distributions keep dmesg from users, and some let them read the journal."""
+    """The kernel's complaints about GPUs. Most distributions keep dmesg from users, and some share the journal."""
     for command in (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--no-pager", "--output=cat"]):
         done = run_tool(command, environ, _LOG_TIMEOUT)
         if done and done.stdout.strip():
@@ -187,6 +187,8 @@ def _complaints(environ: Mapping[str, str]) -> tuple[str, ...]:
 
 
 class UserFiles:
+    """Reads the files and folders that the user's variables lead to, and shows the home folder as `~`."""
+
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
         self._root, self._environ = root, environ
         self._home = environ.get("HOME", "").rstrip("/")
@@ -210,13 +212,7 @@ class UserFiles:
                 found.setdefault(os.path.realpath(folder), entry)
         return tuple(found.values())
 
-    def miopen_folders(self) -> tuple[Folder, ...]:
-        return tuple(self._folder(self._environ.get(name) or default) for name, default in MIOPEN_FOLDERS.items())
-
-    def temp_folder(self) -> Folder:
-        return self._folder(self._environ.get("TMPDIR") or "/tmp")
-
-    def _folder(self, name: str) -> Folder:
+    def folder(self, name: str) -> Folder:
         path = self._path(name)
         existing = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
         return Folder(

@@ -32,7 +32,7 @@ def is_gpu(node: "dict[str, int]") -> bool:
 
 
 def target_of(node: "dict[str, int]") -> str:
-    """Empty before Linux 5.15, where only the PCI id tells."""
+    """A node's gfx target. It is empty before Linux 5.15, where only the PCI id tells."""
     version = node.get("gfx_target_version", 0)
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else ""
 

@@ -44,6 +44,11 @@ class Gpu(Struct, frozen=True, kw_only=True):
     driver: str = ""
     reported_gfx: str = ""  # what rocminfo called it, where that is not its true target
 
+    @property
+    def lacks_driver(self) -> bool:
+        """Whether it is on the bus, and no driver offers it for compute."""
+        return self.why_not in ("no-driver", "not-in-kfd")
+
 
 class Blocked(Struct, frozen=True, kw_only=True):
     """A device file that this process cannot open."""
@@ -80,6 +85,11 @@ class Machine(Struct, frozen=True, kw_only=True):
         return tuple(gpu for gpu in self.gpus if gpu.selected)
 
     @property
+    def usable(self) -> list[Gpu]:
+        """The GPUs that the runtime lists, before any mask."""
+        return [gpu for gpu in self.gpus if gpu.index is not None]
+
+    @property
     def visible(self) -> list[Gpu]:
         """The GPUs that torch would see, in its order."""
         return sorted((gpu for gpu in self.gpus if gpu.device is not None), key=lambda gpu: gpu.device or 0)
@@ -99,13 +109,13 @@ def override_variable(gpu: Gpu, variables: Mapping[str, str]) -> str:
 
 
 def masks_in_force(variables: Mapping[str, str]) -> list[str]:
-    """In the order that they act. HIP's own hides CUDA's."""
+    """The names of the masks that are set, in the order that they act. HIP's own hides CUDA's."""
     second = HIP_MASK if HIP_MASK in variables else CUDA_MASK
     return [name for name in (ROCR_MASK, second) if name in variables]
 
 
 def after_masks(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]:
-    """A mask reorders, and ends at its first bad entry. One that is set but empty hides every GPU."""
+    """The GPUs that the masks leave. A mask reorders, ends at its first bad entry, and if empty hides them all."""
     left = list(gpus)
     for name in masks_in_force(variables):
         places = (_rocr_places if name == ROCR_MASK else _hip_places)(left, variables[name].split(","))
@@ -114,13 +124,13 @@ def after_masks(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]:
 
 
 def _rocr_places(gpus: list[Gpu], entries: list[str]) -> list[int]:
-    """Loose about spaces and case, strict about repeats and ambiguity."""
+    """The GPUs that ROCr's mask picks. It is loose about spaces and case, and strict about repeats and ambiguity."""
     places: dict[int, None] = {}
     for entry in (entry.strip().upper() for entry in entries):
         if re.fullmatch(r"\+?[0-9]{1,9}", entry):
             found = [int(entry)] if int(entry) < len(gpus) else []
         else:
-            found = [place for place, gpu in enumerate(gpus) if _names(entry, gpu.uuid.upper())]
+            found = [place for place, gpu in enumerate(gpus) if _abbreviates(entry, gpu.uuid.upper())]
         if len(found) != 1 or found[0] in places:
             break
         places[found[0]] = None
@@ -128,11 +138,11 @@ def _rocr_places(gpus: list[Gpu], entries: list[str]) -> list[int]:
 
 
 def _hip_places(gpus: list[Gpu], entries: list[str]) -> list[int]:
-    """The other way round."""
+    """The GPUs that HIP's mask picks. It is strict about spaces and case, and loose about repeats and ambiguity."""
     numbers = {str(place): place for place in range(len(gpus))}
     places: dict[int, None] = {}
     for entry in entries:
-        by_uuid = (place for place, gpu in enumerate(gpus) if _names(entry, gpu.uuid))
+        by_uuid = (place for place, gpu in enumerate(gpus) if _abbreviates(entry, gpu.uuid))
         place = numbers[entry] if entry in numbers else next(by_uuid, None)
         if place is None:
             break
@@ -140,5 +150,5 @@ def _hip_places(gpus: list[Gpu], entries: list[str]) -> list[int]:
     return list(places)
 
 
-def _names(entry: str, uuid: str) -> bool:
+def _abbreviates(entry: str, uuid: str) -> bool:
     return len(entry) > len("GPU-") and uuid.startswith(entry)

@@ -65,7 +65,7 @@ def parse_rocminfo(text: str) -> RocminfoOutput:
 def _runs(text: str) -> Iterator[list[dict[str, str]]]:
     """The agents of each output in the text. A new output begins where the numbering does."""
     run: list[dict[str, str]] = []
-    for agent in _agents(text):
+    for agent in filter(_is_real, _agents(text)):
         if run and 0 < int(agent.get("Agent", 0)) <= int(run[-1].get("Agent", 0)):
             yield run
             run = []
@@ -78,7 +78,7 @@ def _agents(text: str) -> Iterator[dict[str, str]]:
     agent: dict[str, str] = {}
     for label, value in _fields(text):
         if label == "Agent" or (label == "Name" and "Name" in agent):
-            yield from _if_real(agent)
+            yield agent
             agent = {}
         if label == "Segment":
             agent[label] = value
@@ -87,13 +87,13 @@ def _agents(text: str) -> Iterator[dict[str, str]]:
                 agent[label] = str(max(int(value), int(agent.get(label, 0))))
         elif agent or label in ("Agent", "Name"):
             agent.setdefault(label, value)
-    yield from _if_real(agent)
+    yield agent
 
 
-def _if_real(agent: dict[str, str]) -> Iterator[dict[str, str]]:
-    """The words around a paste may hold `Agent 2` or `Name:` as well."""
-    if "Name" in agent and (agent.keys() & {"Device Type", "Marketing Name", "Uuid"} or GFX.match(agent["Name"])):
-        yield agent
+def _is_real(agent: dict[str, str]) -> bool:
+    """Whether rocminfo wrote it. The words around a paste may hold `Agent 2` or `Name:` as well."""
+    has_details = not agent.keys().isdisjoint(("Device Type", "Marketing Name", "Uuid"))
+    return "Name" in agent and (has_details or bool(GFX.match(agent["Name"])))
 
 
 def _fields(text: str) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rocmenv.base.process import Completed, run
 from rocmenv.host.machine import MASKS, Blocked, Machine, gpu_variables, is_override
@@ -42,6 +43,7 @@ _ADAPTER = re.compile(r"VEN_(1002|10DE)&DEV_([0-9A-F]{4})[^|\n]*\|([^|\n]*)\|(.*
 
 
 def read_sysfs(path: Path | str) -> str:
+    """The text of a small system file; empty if it cannot be read."""
     try:
         with open(path, "rb") as file:
             return file.read().decode(errors="replace").strip()
@@ -50,7 +52,7 @@ def read_sysfs(path: Path | str) -> str:
 
 
 def sysfs_number(path: Path | str) -> int:
-    """Decimal, or hexadecimal after 0x; 0 if there is none."""
+    """The number in a file, decimal or hexadecimal after 0x; 0 if there is none."""
     try:
         return int(read_sysfs(path), 0)
     except ValueError:
@@ -89,7 +91,7 @@ def on_network(path: Path) -> bool:
 
 
 def read_system(root: Path, environ: Mapping[str, str]) -> Machine:
-    """A machine with no GPUs yet."""
+    """Everything about this machine but its GPUs."""
     kernel = read_sysfs(root / "proc/sys/kernel/osrelease")
     rocm_path, rocm = _system_rocm(root, environ)
     return Machine(
@@ -106,7 +108,7 @@ def read_system(root: Path, environ: Mapping[str, str]) -> Machine:
 
 
 def version_numbers(text: str) -> tuple[int, ...]:
-    """Those that a version starts with: 6.14.0-1018-oem gives 6, 14, 0 and 1018."""
+    """The numbers that a version starts with: 6.14.0-1018-oem gives 6, 14, 0 and 1018."""
     match = re.match(r"\d{1,9}(?:[.-]\d{1,9})*", text)
     return tuple(map(int, re.split(r"[.-]", match[0]))) if match else ()
 
@@ -143,11 +145,8 @@ def _container(root: Path, environ: Mapping[str, str]) -> str:
     return next((kind for kind in kinds if kind not in ("", "wsl")), "")
 
 
-def render_node(minor: int) -> str:
-    return f"/dev/dri/renderD{minor}"
-
-
 def blocked_device(root: Path, device: str) -> Blocked | None:
+    """Why this process cannot open a device file; None if it can."""
     path = f"{root}{device}"
     # Opening a render node wakes a sleeping GPU, which takes a second. Only /dev/kfd can refuse for other reasons.
     if device != KFD and os.access(path, os.R_OK | os.W_OK):
@@ -155,30 +154,21 @@ def blocked_device(root: Path, device: str) -> Blocked | None:
     try:
         os.close(os.open(path, os.O_RDWR | os.O_NONBLOCK))
     except OSError as error:
-        return _with_owner(root, device, errno.errorcode.get(error.errno or 0, "EIO"))
+        return _with_owner(root, Blocked(path=device, error=errno.errorcode.get(error.errno or 0, "EIO")))
     return None
 
 
-def _with_owner(root: Path, device: str, error: str) -> Blocked:
+def _with_owner(root: Path, device: Blocked) -> Blocked:
     try:
-        status = os.stat(f"{root}{device}")
+        status = os.stat(f"{root}{device.path}")
     except OSError:
-        return Blocked(path=device, error=error)
-    group, members = _group(root, status.st_gid)
-    return Blocked(
-        path=device,
-        error=error,
-        gid=status.st_gid,
-        group=group,
-        mode=stat.S_IMODE(status.st_mode),
-        member=status.st_gid in (os.getegid(), *os.getgroups()),
-        listed=_user_name() in members,
-    )
-
-
-def _group(root: Path, gid: int) -> tuple[str, list[str]]:
+        return device
+    gid, mode = status.st_gid, stat.S_IMODE(status.st_mode)
     rows = (line.split(":") for line in read_sysfs(root / "etc/group").splitlines())
-    return next(((row[0], row[3].split(",")) for row in rows if len(row) == 4 and row[2] == str(gid)), ("", []))
+    groups = ((row[0], row[3].split(",")) for row in rows if len(row) == 4 and row[2] == str(gid))
+    group, members = next(groups, ("", []))
+    member = gid in (os.getegid(), *os.getgroups())
+    return replace(device, gid=gid, group=group, mode=mode, member=member, listed=_user_name() in members)
 
 
 def _user_name() -> str | None:
@@ -200,7 +190,7 @@ class Windows(Struct, frozen=True):
 
 
 def run_tool(command: list[str], environ: Mapping[str, str], timeout: float, *also_in: Path) -> Completed | None:
-    """Neither the program nor its libraries come from the current folder, where a relative or empty entry leads."""
+    """Run a program if it is installed. Neither it nor its libraries can come from the current folder."""
     folders = filter(os.path.isabs, (*environ.get("PATH", "").split(":"), *map(str, also_in)))
     program = shutil.which(command[0], path=":".join(folders))
     try:
@@ -210,7 +200,7 @@ def run_tool(command: list[str], environ: Mapping[str, str], timeout: float, *al
 
 
 def ask_rocminfo(system: Machine, root: Path, environ: Mapping[str, str], timeout: float) -> RocminfoOutput:
-    """With no override or mask, so that it lists every GPU under its true name."""
+    """Run rocminfo with no override or mask, so that it lists every GPU under its true name."""
     plain = {name: value for name, value in environ.items() if name not in MASKS and not is_override(name)}
     if system.wsl:
         plain.setdefault("HSA_ENABLE_DXG_DETECTION", "1")
@@ -225,12 +215,10 @@ def ask_rocminfo(system: Machine, root: Path, environ: Mapping[str, str], timeou
 
 
 def ask_windows(root: Path, environ: Mapping[str, str], timeout: float) -> Windows:
-    """Under WSL, the only way to see a GPU without ROCm."""
+    """Ask Windows for its GPUs, which under WSL is the only way to see one without ROCm."""
     command = ["powershell.exe", "-NoProfile", "-NonInteractive", "-Command", _WINDOWS_QUERY]
     done = run_tool(command, environ, timeout, root / _POWERSHELL_FOLDER)
     text = done.stdout if done else ""
     build, rows = re.match(r"\W*(\d{5})\b", text), _ADAPTER.findall(text)
-    adapters = tuple(
-        Adapter(int(id, 16), driver, name.strip()) for vendor, id, driver, name in rows if vendor == "1002"
-    )
-    return Windows(int(build[1]) if build else 0, adapters, len(rows) > len(adapters))
+    amd = tuple(Adapter(int(id, 16), driver, name.strip()) for vendor, id, driver, name in rows if vendor == "1002")
+    return Windows(int(build[1]) if build else 0, amd, nvidia=len(rows) > len(amd))

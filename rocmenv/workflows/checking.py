@@ -49,6 +49,7 @@ def receipt_context(link: Path, venv: Path, receipt: Receipt, session: Session) 
 
 
 def run_checks(link: Path, venv: Path, receipt: Receipt, session: Session, *, run: bool) -> Receipt:
+    """The receipt with its checks, status and next steps. Without `run`, each check is recorded as not run."""
     app = recorded_profile(session.catalog.profiles, receipt.app)
 
     def run_with(variant: Receipt) -> tuple[Check, ...]:
@@ -56,9 +57,8 @@ def run_checks(link: Path, venv: Path, receipt: Receipt, session: Session, *, ru
 
     if run:
         session.reporter.step("Checking that it works")
-        receipt = try_settings(
-            venv, receipt, run_with, [check.id for check in app.checks] if app else (), session.reporter
-        )
+        app_checks = [check.id for check in app.checks] if app else []
+        receipt = try_settings(venv, receipt, run_with, app_checks, session.reporter)
     else:
         receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, session), "--no-verify"))
     receipt = with_warnings(replace(receipt, status=_status(receipt.checks)), session.catalog)
@@ -88,7 +88,8 @@ def _status(checks: tuple[Check, ...]) -> Status:
 
 
 def check_failure(link: Path, receipt: Receipt, *, replaced: bool, next_stack: str = "") -> RocmenvError | None:
-    failed = [check.id for check in receipt.checks if check.status == "failed"]
+    """The error for a receipt's failed checks; None if none failed."""
+    failed = _failed(receipt)
     if not failed:
         return None
     if replaced:
@@ -99,19 +100,19 @@ def check_failure(link: Path, receipt: Receipt, *, replaced: bool, next_stack: s
     return RocmenvError("check-failed", summary, f"{hint} {next_stack}".strip())
 
 
-def report_unchanged(link: Path, venv: Path, earlier: Receipt, options: SetupOptions, session: Session) -> SetupResult:
+def report_unchanged(link: Path, venv: Path, previous: Receipt, options: SetupOptions, session: Session) -> SetupResult:
     """Where every package stays, bring the settings up to date and run the checks that are left."""
-    receipt, warnings = with_catalog_settings(earlier, session.catalog, earlier.settings), []
-    is_changed = receipt.env != earlier.env
+    receipt, warnings = with_catalog_settings(previous, session.catalog, previous.settings), []
+    is_changed = receipt.env != previous.env
     if options.dry_run:
         return result_of("planned" if is_changed else "unchanged", link, receipt, session.config)
     if is_changed and not os.access(venv, os.W_OK):  # a compute node may only read it
         warnings.append("Its run-time settings are out of date. Run this setup where the environment can be written.")
         session.reporter.note(f"warning: {warnings[0]}")
-        receipt, is_changed = earlier, False
+        receipt, is_changed = previous, False
     if is_changed:
         options.approve(result_of("planned", link, receipt, session.config))
-        write_variables(venv, receipt)
+        _write_variables(venv, receipt)
         receipt = run_checks(link, venv, receipt, session, run=False)
         write_receipt(venv, receipt)
     if options.verify and has_checks_left(receipt, session, venv):
@@ -132,7 +133,7 @@ def try_settings(
     app_checks: Collection[str],
     reporter: Reporter,
 ) -> Receipt:
-    """The receipt with its checks' results. The hook gets a setting only once that is proved."""
+    """Run the checks with the untried settings on, and again without them if one fails. Only proved ones stay on."""
     trying = settings_to_try(venv, receipt)
     on = _in_state(receipt, trying, "on")
     on = replace(on, checks=run(on))
@@ -143,64 +144,64 @@ def try_settings(
     if suspects := {id for id in _failed(on) if glob_matches(id, proof) or id in app_checks}:
         reporter.step(f"Checking again without {', '.join(name for setting in trying for name in setting.env)}")
         untried, off = _in_state(receipt, trying, "untried"), _in_state(receipt, trying, "failed")
-        write_variables(venv, untried)
+        _write_variables(venv, untried)
         off = replace(off, checks=run(off))
         if suspects & {check.id for check in off.checks if check.status == "passed" or check.unavailable}:
             result = off
         elif any(glob_matches(id, proof) for id in suspects):  # something else is at fault, so nothing is known yet
             result = replace(untried, checks=off.checks)
-    write_variables(venv, result)
+    _write_variables(venv, result)
     return result
 
 
 def _in_state(receipt: Receipt, which: Collection[Setting], state: SettingState) -> Receipt:
-    return with_settings(receipt, (replace(one, state=state) if one in which else one for one in receipt.settings))
+    return _with_settings(receipt, (replace(one, state=state) if one in which else one for one in receipt.settings))
 
 
 def _failed(receipt: Receipt) -> list[str]:
     return [check.id for check in receipt.checks if check.status == "failed"]
 
 
-def with_catalog_settings(receipt: Receipt, catalog: Catalog, earlier: Sequence[Setting]) -> Receipt:
-    """The receipt, with the settings that the catalog has for it now. What the checks found of `earlier` is kept."""
+def with_catalog_settings(receipt: Receipt, catalog: Catalog, previous: Sequence[Setting]) -> Receipt:
+    """The receipt, with the settings that the catalog has for it now. What the checks found of `previous` is kept."""
     chosen: list[Setting] = []
     taken = set(receipt.own_env)
-    now = _situation(receipt, catalog)
+    now = _settings_context(receipt, catalog)
     # Of two entries for one variable the later wins, and so the user's over a shipped one.
     for id, entry in reversed(catalog.run_settings.items()):
         applies = any((not when.apps or receipt.app in when.apps) and holds(when, now) for when in entry.conditions)
         if applies and taken.isdisjoint(entry.env):
-            chosen.insert(0, _setting(id, entry, earlier))
+            chosen.insert(0, _setting(id, entry, previous))
             taken.update(entry.env)
-    return replace(with_settings(receipt, chosen), settings_digest=settings_digest(catalog))
+    return replace(_with_settings(receipt, chosen), settings_digest=settings_digest(catalog))
 
 
-def _setting(id: str, entry: RunSetting, earlier: Iterable[Setting]) -> Setting:
+def _setting(id: str, entry: RunSetting, previous: Iterable[Setting]) -> Setting:
     new = Setting(id=id, env=entry.env, why=entry.why, proved_by=entry.proved_by, env_if_failed=entry.env_if_failed)
     if not entry.proved_by:
         return new
-    states = (old.state for old in earlier if (old.id, old.env, old.proved_by) == (id, new.env, new.proved_by))
+    states = (old.state for old in previous if (old.id, old.env, old.proved_by) == (id, new.env, new.proved_by))
     return replace(new, state=next(states, "untried"))
 
 
-def with_settings(receipt: Receipt, settings: Iterable[Setting]) -> Receipt:
+def _with_settings(receipt: Receipt, settings: Iterable[Setting]) -> Receipt:
     changed = replace(receipt, settings=tuple(settings))
     return replace(changed, env=receipt.own_env | changed.settings_env)
 
 
 def with_warnings(receipt: Receipt, catalog: Catalog) -> Receipt:
     """The receipt, with what its settings have to say about the results of its checks."""
-    now = _situation(receipt, catalog)
+    now = _settings_context(receipt, catalog)
     said = {id: entry.warning for id, entry in catalog.run_settings.items() if holds(entry.warn_when, now)}
     return replace(receipt, settings=tuple(replace(one, warning=said.get(one.id, "")) for one in receipt.settings))
 
 
-def _situation(receipt: Receipt, catalog: Catalog) -> ProfileContext:
+def _settings_context(receipt: Receipt, catalog: Catalog) -> ProfileContext:
     names = [package.name for package in receipt.packages]
     return profile_context(catalog, receipt.candidate, receipt.hardware, packages=names, checks=receipt.checks)
 
 
-def write_variables(venv: Path, receipt: Receipt) -> None:
+def _write_variables(venv: Path, receipt: Receipt) -> None:
     """Makes the hook and the generation's lock agree with the receipt."""
     write_hook(venv, Venv(venv).site_for(receipt.candidate.python), receipt)
     if (path := venv / LOCK_NAME).exists():

@@ -10,11 +10,11 @@ from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.elf import glibc_floor, read_elf
 
 
-def test_needs_name_and_search_path(link):
+def test_needs_and_search_path(link):
     flags = ["-Wl,-rpath,$ORIGIN/../lib:/opt/my rocm/lib"]
     elf = read_elf(link("libext.so.1", ["libcudart.so.13", "libtorch.so"], flags))
     assert elf.needed[:2] == ("libcudart.so.13", "libtorch.so")
-    assert (elf.soname, elf.runpath) == ("libext.so.1", ("$ORIGIN/../lib", "/opt/my rocm/lib"))
+    assert elf.runpath == ("$ORIGIN/../lib", "/opt/my rocm/lib")
     assert not elf.executable_stack
 
 

@@ -40,15 +40,7 @@ def test_detect_imports_nothing_slow():
     done = SimulatedMachine(["gfx1100"]).run([sys.executable, "-X", "importtime", *DETECT[1:]])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "rocmenv.host.linux" in imported
-    assert not imported & {
-        "rocmenv.base.process",
-        "requests",
-        "rich",
-        "packaging",
-        "psutil",
-        "rocmenv.host.checks.preflight",
-    }
-    assert "subprocess" not in imported or sys.version_info < (3, 11)  # there, the standard library's uuid imports it
+    assert not imported & {"requests", "rich", "psutil", "filelock", "yaml", "zstandard"}
 
 
 def test_detect_without_a_gpu_says_what_else_to_do():

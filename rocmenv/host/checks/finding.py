@@ -1,4 +1,4 @@
-"""Turns an entry of the fault catalog into a finding, with the evidence that several checks give."""
+"""What each check of the host is given, and how it turns an entry of the fault catalog into a finding."""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -7,29 +7,54 @@ from string import Template
 from rocmenv.base.results import Finding
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.faults import Fault, FaultCase
+from rocmenv.catalog.gpus import GpuTarget
 from rocmenv.host.facts import HostFacts
 from rocmenv.host.machine import Gpu, Machine
 
 
-def finding(
-    catalog: Catalog, id: str, machine: Machine, evidence: Iterable[str], *, case: str = "", **values: str
-) -> Finding:
-    """`values` fill the texts' `${name}`s. The caller quotes those that land in a command."""
-    fault = catalog.faults[id]
-    variant = fault.cases[case] if case else FaultCase()
-    fix = _fix_for(variant if variant.fix else fault, machine)
-    summary = variant.summary or fault.summary
-    severity = variant.severity or fault.severity
-    return Finding(id, severity, filled(summary, fault, values), tuple(evidence), filled(fix, fault, values))
+class HostContext:
+    def __init__(self, facts: HostFacts, catalog: Catalog) -> None:
+        self.facts = facts
+        self.machine = facts.machine
+        self.catalog = catalog
+
+    def found(self, id: str, evidence: Iterable[str], *, case: str = "", **values: str) -> Finding:
+        """The finding for a fault. `values` fill its texts' `${name}`s; the caller quotes those in a command."""
+        fault = self.catalog.faults[id]
+        variant = fault.cases[case] if case else FaultCase()
+        fixes = variant if variant.fix else fault
+        fix = next((fixes.fix_on[name] for name in self.machine.distribution if name in fixes.fix_on), fixes.fix)
+        summary = filled(variant.summary or fault.summary, fault, values)
+        return Finding(id, variant.severity or fault.severity, summary, tuple(evidence), filled(fix, fault, values))
+
+    def target(self, gfx: str) -> GpuTarget:
+        """The catalog's entry, or an empty one for a target that it does not know."""
+        return self.catalog.targets.get(gfx, GpuTarget())
+
+    def is_good_card(self, gpu: Gpu) -> bool:
+        return not gpu.integrated and not self.target(gpu.gfx).unsupported
+
+    def assignments(self, *names: str) -> list[str]:
+        """Each variable with its value, and where it is set."""
+        return [f"{name}={shlex.quote(self.machine.variables[name])}{self.set_in(name)}" for name in names]
+
+    def set_in(self, name: str) -> str:
+        return f", set in {', '.join(self.facts.setters[name])}" if name in self.facts.setters else ""
+
+    def where_set(self, *names: str) -> dict[str, str]:
+        """The value for a fix's `${where}`, if a start-up file is to blame."""
+        places = [place for name in names for place in self.facts.setters.get(name, ())]
+        return {"where": " and ".join(dict.fromkeys(places))} if places else {}
+
+    def wrong_override(self, name: str, case: str, *evidence: str) -> Finding:
+        """The finding for an override variable. Saved rocminfo output shows its effect, and not its value."""
+        lines = evidence if self.machine.saved else (*self.assignments(name), *evidence)
+        return self.found("wrong-gfx-override", lines, case=case, variable=name, **self.where_set(name))
 
 
 def filled(text: str, fault: Fault, values: Mapping[str, str]) -> str:
-    # Safe substitution leaves a shell's own $USER alone.
+    """A fault's text with its `${name}`s filled in. A shell's own $USER is left alone."""
     return Template(text).safe_substitute(fault.defaults, **values).strip()
-
-
-def _fix_for(entry: Fault | FaultCase, machine: Machine) -> str:
-    return next((entry.fix_on[name] for name in machine.distribution if name in entry.fix_on), entry.fix)
 
 
 def described(gpu: Gpu) -> str:
@@ -40,21 +65,3 @@ def described(gpu: Gpu) -> str:
 
 def rocminfo_said(machine: Machine) -> list[str]:
     return [f"rocminfo: {machine.rocminfo_said}"] if machine.rocminfo_said else []
-
-
-def settings(facts: HostFacts, names: Iterable[str]) -> list[str]:
-    return [f"{name}={shlex.quote(facts.machine.variables[name])}{set_in(facts, name)}" for name in names]
-
-
-def set_in(facts: HostFacts, name: str) -> str:
-    return f", set in {', '.join(facts.setters[name])}" if name in facts.setters else ""
-
-
-def where_set(facts: HostFacts, names: Iterable[str]) -> dict[str, str]:
-    """The value for a fix's `${where}`, if a start-up file is to blame."""
-    places = [place for name in names for place in facts.setters.get(name, ())]
-    return {"where": " and ".join(dict.fromkeys(places))} if places else {}
-
-
-def gib(size: int) -> str:
-    return f"{size / (1 << 30):.1f} GiB"
