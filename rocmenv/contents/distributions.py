@@ -1,13 +1,15 @@
 """The packages installed in a venv or a conda environment. Its interpreter is never run, and may be gone."""
 
 import csv
+import json
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
+from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.text import decode
@@ -20,24 +22,8 @@ _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 EDITS_FILE = "rocmenv-edits.txt"  # in a built wheel's .dist-info: the source files that edits changed, one a line
 
 
-class _VcsInfo(Struct):
-    commit_id: str = ""
-
-
-class _DirInfo(Struct):
-    editable: bool = False
-
-
-class DirectUrl(Struct, frozen=True):
-    """Where a package came from, if not from an index. The URL may hold credentials."""
-
-    url: str
-    vcs_info: _VcsInfo | None = None
-    dir_info: _DirInfo | None = None
-
-
 class Distribution(Struct, frozen=True):
-    """The properties read the disk at each use. A missing or damaged file gives an empty value."""
+    """An installed package. Its properties read the disk at each use, and are empty if a file is missing or damaged."""
 
     name: str  # canonical
     version: str
@@ -50,9 +36,11 @@ class Distribution(Struct, frozen=True):
 
     @property
     def direct_url(self) -> DirectUrl | None:
+        """Where it came from, if not from an index. The URL may hold credentials."""
         try:
-            return msgspec.json.decode(_read(self.path / "direct_url.json"), type=DirectUrl)
-        except (msgspec.MsgspecError, RecursionError):
+            data = json.loads(_read(self.path / "direct_url.json"))
+            return DirectUrl.from_dict(data) if isinstance(data, dict) else None
+        except (ValueError, RecursionError, DirectUrlValidationError):
             return None
 
     @property
@@ -78,7 +66,7 @@ class Distribution(Struct, frozen=True):
 
 
 def read_distributions(site_packages: Path) -> tuple[Distribution, ...]:
-    """Sorted by name. A package that a broken install left there twice is listed twice."""
+    """The installed packages, by name. One that a broken install left there twice is listed twice."""
     try:
         entries = os.listdir(site_packages)
     except OSError as error:
@@ -94,7 +82,7 @@ def _identify(path: Path) -> Distribution:
     in_filename = [*path.name.rpartition(".")[0].split("-"), ""]
     name = (_header_values(head, "Name") or in_filename)[0]
     version = (_header_values(head, "Version") or in_filename[1:])[0]
-    return Distribution(re.sub(r"[-_.]+", "-", name).lower(), version, path)
+    return Distribution(canonicalize_name(name), version, path)
 
 
 def _metadata_path(path: Path) -> Path:

@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from rocmenv.base.errors import RocmenvError
@@ -17,7 +18,7 @@ from rocmenv.base.files import cache_dir
 from rocmenv.base.text import decode
 from rocmenv.contents.distributions import Distribution
 
-_OF_THE_INSTALL = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
+_WRITTEN_BY_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
 
 
 class UnpackedWheel:
@@ -35,20 +36,20 @@ class UnpackedWheel:
         return sorted(path for path in self.folder.rglob("*") if path.is_file())
 
     def pack(self, local_version: str, without: Collection[str], into: Path) -> Path:
-        """Under that local version, in place of any that it had, and no longer requiring those packages."""
+        """Write the wheel under that local version, in place of any that it had, and without those requirements."""
         version = f"{self.version.public}+{local_version}"
         stem = f"{self.name.replace('-', '_')}-{version}"
         for folder in (*self.folder.glob("*.dist-info"), *self.folder.glob("*.data")):
             folder.rename(self.folder / f"{stem}{folder.suffix}")
         info = self.folder / f"{stem}.dist-info"
-        (info / "METADATA").write_bytes(_edited((info / "METADATA").read_bytes(), version, without))
+        (info / "METADATA").write_bytes(_edit_metadata((info / "METADATA").read_bytes(), version, without))
         wheel = into / f"{stem}-{self._tags}"
         members = {path.relative_to(self.folder).as_posix(): path for path in self.files}
         write_wheel(wheel, members, info.name, compress=True)
         return wheel
 
 
-def _edited(metadata: bytes, version: str, without: Collection[str]) -> bytes:
+def _edit_metadata(metadata: bytes, version: str, without: Collection[str]) -> bytes:
     headers, gap, description = metadata.replace(b"\r\n", b"\n").partition(b"\n\n")
     unwanted = set(map(canonicalize_name, without))
 
@@ -61,6 +62,7 @@ def _edited(metadata: bytes, version: str, without: Collection[str]) -> bytes:
 
 
 def repack(distribution: Distribution) -> Path:
+    """Pack an installed package into a wheel in the cache."""
     info = distribution.path
     if not (info / "WHEEL").exists() or not distribution.files:
         summary = f"{distribution.name} {distribution.version} is on no index, and was not installed from a wheel."
@@ -75,12 +77,13 @@ def repack(distribution: Distribution) -> Path:
 
 
 def _members(distribution: Distribution) -> Iterator[tuple[str, Path]]:
+    """Each installed file that belongs in the wheel, with its name there."""
     info = distribution.path
     entry_points = decode((info / "entry_points.txt").read_bytes()) if (info / "entry_points.txt").exists() else ""
     generated = {f"bin/{name}" for name in re.findall(r"(?m)^(\S+?)\s*=", entry_points)}
     for name in distribution.files:
         path, outside = info.parent / name, name.removeprefix("../../../")
-        if not path.is_file() or "__pycache__/" in name or (path.parent == info and path.name in _OF_THE_INSTALL):
+        if not path.is_file() or "__pycache__/" in name or (path.parent == info and path.name in _WRITTEN_BY_INSTALLER):
             continue
         if outside == name and not name.startswith(("..", "/")):
             yield name, path
@@ -91,16 +94,23 @@ def _members(distribution: Distribution) -> Iterator[tuple[str, Path]]:
 
 
 def _content(name: str, path: Path) -> Path | bytes:
-    """A script no longer names this venv's Python."""
+    """A member's file, or for a script, its text without the path of this venv's Python."""
     return re.sub(rb"\A#!\S*python[\d.]*", b"#!python", path.read_bytes()) if ".data/scripts/" in name else path
 
 
+def wheel_tags(filename: str) -> frozenset[Tag]:
+    """The tags in a wheel's name, and none for any other file. An index may list names that are otherwise invalid."""
+    return parse_tag("-".join(filename[:-4].split("-")[-3:])) if filename.endswith(".whl") else frozenset()
+
+
 def tag_of(info: Path) -> str:
+    """An installed package's tags, as a wheel's name spells them."""
     tags = re.findall(r"(?m)^Tag: *([^-\s]+)-([^-\s]+)-(\S+)", decode((info / "WHEEL").read_bytes()))
     return "-".join(".".join(dict.fromkeys(part)) for part in zip(*tags or [("py3", "none", "any")], strict=True))
 
 
 def stub_wheel(name: str, version: str = "0", requires: Sequence[str] = (), requires_python: str = "") -> Path:
+    """Write a wheel that holds only metadata into the cache."""
     stem = f"{name.replace('-', '_')}-{version}"
     needs = [f"Requires-Python: {requires_python or '>=3'}", *(f"Requires-Dist: {need}" for need in requires)]
     folder = cache_dir() / "stand-ins" / hashlib.sha256("\n".join(needs).encode()).hexdigest()[:20]
@@ -117,7 +127,7 @@ def stub_wheel(name: str, version: str = "0", requires: Sequence[str] = (), requ
 
 
 def write_wheel(path: Path, members: Mapping[str, Path | bytes], info: str, *, compress: bool = False) -> None:
-    """`members` maps names in the wheel to files or contents. `info` is the name of its .dist-info folder."""
+    """Write a wheel and its RECORD. `members` maps names to files or contents, and `info` names its .dist-info."""
     record = f"{info}/RECORD"
     names = sorted(members.keys() - {record}, key=lambda name: (name.startswith(f"{info}/"), name))
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
@@ -132,7 +142,7 @@ def write_wheel(path: Path, members: Mapping[str, Path | bytes], info: str, *, c
 
 
 def _add(wheel: zipfile.ZipFile, name: str, source: Path | bytes) -> tuple[str, str, int]:
-    """Returns the member's row of RECORD."""
+    """Write one member, and return its row of RECORD."""
     if isinstance(source, Path):
         entry = zipfile.ZipInfo.from_file(source, name, strict_timestamps=False)
     else:

@@ -6,165 +6,126 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tomli
-import tomli_w
 from msgspec import Struct
 from packaging.metadata import RawMetadata
+from packaging.pylock import Package
 
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.files import scratch_folder, url_path
+from rocmenv.base.files import scratch_folder
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.config.config import IndexConfig
 from rocmenv.contents.wheels import stub_wheel
 from rocmenv.indexes.client import IndexClient
-from rocmenv.indexes.pages import IndexFile
 from rocmenv.indexes.wheel_cache import StackFile
-from rocmenv.install.resolution import Locked, Resolution, TargetPython, files_of, needs_build, run_isolated
+from rocmenv.install.lockfile import files_of, from_table, index_file, lock_text, needs_build, with_absolute_paths
+from rocmenv.install.resolution import Resolution, TargetPython, run_isolated
 from rocmenv.plan.profile import with_mirrors
 from rocmenv.uv.runner import write_lines
 
-DIRECT = ""  # in place of a requester's name
+DIRECT = ""  # in place of a requester's name, for a top-level requirement
 
 
 class Inputs(Struct, frozen=True, kw_only=True):
+    """What uv is asked to resolve in one round."""
+
     requirements: tuple[str, ...]
     pinned: tuple[StackFile, ...]  # a requirement that these do not satisfy is a conflict
-    imposed: tuple[StackFile, ...]  # these take the place of any version that is asked for
-    absent: tuple[str, ...]  # dropped, swapped, built, or not yet taken from the stack's index
+    overrides: tuple[StackFile, ...]  # these take the place of any version that is asked for
+    excluded: tuple[str, ...]  # dropped, swapped, built, or not yet taken from the stack's index
     preferences: Mapping[str, str]
 
 
-def resolve(target: TargetPython, plan: Resolution, inputs: Inputs) -> list[Locked]:
+def compile_lock(target: TargetPython, resolution: Resolution, inputs: Inputs) -> list[Package]:
+    """Run `uv pip compile`, and return the packages that it chose, stubs included."""
     with scratch_folder() as scratch:
         output = scratch / "pylock.toml"
         preferred = [{"name": name, "version": version} for name, version in inputs.preferences.items()]
         output.write_text(lock_text(preferred), encoding="utf-8")
-        _compile(target, plan, inputs, scratch, ["-o", output])
-        entries: list[Locked] = tomli.loads(output.read_text(encoding="utf-8")).get("packages", [])
-        return [with_absolute_paths(entry, scratch) for entry in entries]
+        _compile(target, resolution, inputs, scratch, "-o", output)
+        tables = tomli.loads(output.read_text(encoding="utf-8")).get("packages", [])
+        return [with_absolute_paths(from_table(table), scratch) for table in tables]
 
 
-def requesters(
-    target: TargetPython, plan: Resolution, inputs: Inputs, entries: Sequence[Locked]
+def find_requesters(
+    target: TargetPython, resolution: Resolution, inputs: Inputs, packages: Sequence[Package], client: IndexClient
 ) -> dict[str, set[str]]:
-    """Who asks for each package. A lock does not say, so the same resolution is repeated from uv's cache."""
+    """Who asks for each package that a stub replaced.
+
+    A lock does not say, so the same resolution is repeated from uv's cache, with annotations.
+    """
+    stubbed = {*inputs.excluded, *(file.name for file in inputs.overrides)} & {package.name for package in packages}
+    if not stubbed:
+        return {}
     with scratch_folder() as scratch:
         output = scratch / "annotated.txt"
-        write_lines(output, [f"{entry['name']}=={entry['version']}" for entry in entries if "version" in entry])
+        write_lines(output, [f"{package.name}=={package.version}" for package in packages if package.version])
         # uv does not cache what it reads of a wheel that is named by its URL.
-        by_url = any(entry.get("archive", {}).get("url", "").startswith("http") for entry in entries)
+        by_url = any(package.archive and (package.archive.url or "").startswith("http") for package in packages)
         offline = [] if by_url else ["--offline"]
-        _compile(target, plan, inputs, scratch, ["-o", output, "--annotation-style", "line", *offline])
-        lines = re.findall(r"(?m)^([\w.-]+).* # via (.*)", output.read_text(encoding="utf-8"))
-    return {name: set(_sources(via)) for name, via in lines}
+        _compile(target, resolution, inputs, scratch, "-o", output, "--annotation-style", "line", *offline)
+        annotations = dict(re.findall(r"(?m)^([\w.-]+).* # via (.*)", output.read_text(encoding="utf-8")))
+    claimed = {name: set(_requesters_in(annotations[name])) if name in annotations else {DIRECT} for name in stubbed}
+    return _confirm(claimed, packages, resolution.candidate.python, client)
 
 
-def _sources(via: str) -> Iterable[str]:
-    for source in via.split(", "):
+def _requesters_in(annotation: str) -> Iterable[str]:
+    for source in annotation.split(", "):
         if source.startswith("-r "):
             yield DIRECT
         elif re.fullmatch(r"\w[\w.-]*", source):
             yield source
 
 
-def _compile(target: TargetPython, plan: Resolution, inputs: Inputs, scratch: Path, more: list[str | Path]) -> None:
-    recipe = plan.recipe
-    pinned, imposed = ([_line(file) for file in files] for files in (inputs.pinned, inputs.imposed))
-    absent = [f"{name} @ {stub_wheel(name).as_uri()}" for name in inputs.absent]
+def _compile(target: TargetPython, resolution: Resolution, inputs: Inputs, scratch: Path, *more: str | Path) -> None:
+    recipe, config = resolution.recipe, target.uv.config
+    excluded = [f"{name} @ {stub_wheel(name).as_uri()}" for name in inputs.excluded]
     lists = {
-        "-c": [*recipe.constraints, *plan.limits, *pinned],
-        "--overrides": [*recipe.overrides, *imposed, *absent],
+        "-c": [*recipe.constraints, *resolution.limits, *map(_stub_requirement, inputs.pinned)],
+        "--overrides": [*recipe.overrides, *map(_stub_requirement, inputs.overrides), *excluded],
         "--excludes": [project.name for project in recipe.projects],
     }
-    sources = target.uv.config
-    write_lines(scratch / "requirements.in", _mirrored(inputs.requirements, sources))
+    write_lines(scratch / "requirements.in", _mirrored(inputs.requirements, config))
     args: list[str | Path] = ["pip", "compile", "requirements.in", "--no-sources", "-q", *target.resolver_options]
     for option, lines in lists.items():
-        args += [option, write_lines(scratch / f"{option.strip('-')}.txt", _mirrored(lines, sources))] if lines else []
-    run_isolated(target, plan, [*args, *more], scratch, "resolving the packages")
+        if lines:
+            args += [option, write_lines(scratch / f"{option.strip('-')}.txt", _mirrored(lines, config))]
+    run_isolated(target, resolution, [*args, *more], scratch, "resolving the packages")
 
 
-def _mirrored(lines: Iterable[str], sources: IndexConfig) -> list[str]:
-    """Files that are named by their URL. Git applies the mirrors itself, and a profile's lines already have them."""
-    done = ["git+", *(replacement for _, replacement in sources.mirrors)]
-    return [line if any(it in line for it in done) else with_mirrors([line], sources.mirrored)[0] for line in lines]
+def _mirrored(lines: Iterable[str], config: IndexConfig) -> list[str]:
+    """Point each file's URL at its mirror. Git applies the mirrors itself, and a profile's lines already have them."""
+    done = ["git+", *(replacement for _, replacement in config.mirrors)]
+    return [line if any(it in line for it in done) else with_mirrors([line], config.mirrored)[0] for line in lines]
 
 
-def _line(file: StackFile) -> str:
+def _stub_requirement(file: StackFile) -> str:
     return f"{file.name} @ {stub_wheel(file.name, file.version, file.requires, file.requires_python).as_uri()}"
 
 
-def lock_text(entries: Sequence[Locked], **keys: object) -> str:
-    return tomli_w.dumps({"lock-version": "1.0", "created-by": "rocmenv", **keys, "packages": entries})
-
-
-def places_of(entry: Locked) -> list[Locked]:
-    return [*files_of(entry), *(entry[kind] for kind in ("directory", "vcs") if kind in entry)]
-
-
-def with_absolute_paths(entry: Locked, base: Path) -> Locked:
-    for place in places_of(entry):
-        if "path" in place:
-            place["path"] = str((base / place["path"]).resolve())
-    return entry
-
-
-def confirmed(
-    claimed: Mapping[str, set[str]], entries: Sequence[Locked], python: str, client: IndexClient
+def _confirm(
+    claimed: Mapping[str, set[str]], packages: Sequence[Package], python: str, client: IndexClient
 ) -> dict[str, set[str]]:
-    """A requester whose metadata is not at hand is believed."""
+    """Keep the requesters whose own metadata asks for the package here. One with no metadata at hand is believed."""
     names = set().union(*claimed.values())
-    suspects = [entry for entry in entries if entry["name"] in names and not needs_build(entry)]
+    suspects = {str(package.name): package for package in packages if package.name in names}
     with ThreadPoolExecutor(8) as pool:
-        found = pool.map(lambda entry: _metadata(entry, client), suspects)
-        metadata = {entry["name"]: known for entry, known in zip(suspects, found, strict=True) if known}
-    asking = {
-        name: {who for who in whos if who not in metadata or _asks(metadata[who], name, python)}
-        for name, whos in claimed.items()
-    }
-    return {name: whos for name, whos in asking.items() if whos}
+        metadata = dict(zip(suspects, pool.map(lambda it: _metadata(it, client), suspects.values()), strict=True))
+    confirmed = {name: {it for it in claimed[name] if _asks_for(name, metadata.get(it), python)} for name in claimed}
+    return {name: requesters for name, requesters in confirmed.items() if requesters}
 
 
-def _asks(metadata: RawMetadata, name: str, python: str) -> bool:
-    # uv does respect extras, so any of them may be taken as given.
+def _asks_for(name: str, metadata: RawMetadata | None, python: str) -> bool:
+    if not metadata:
+        return True
     stem = name.split("-")[0]
     needs = parse_requirements(line for line in metadata.get("requires_dist", ()) if line.lower().startswith(stem))
-    return any(
-        need.name == name and PLATFORM.applies(need, python, metadata.get("provides_extra", ())) for need in needs
-    )
+    extras = metadata.get("provides_extra", ())  # uv does respect extras, so any of them may be taken as given
+    return any(need.name == name and PLATFORM.applies(need, python, extras) for need in needs)
 
 
-def _metadata(entry: Locked, client: IndexClient) -> RawMetadata | None:
+def _metadata(package: Package, client: IndexClient) -> RawMetadata | None:
     try:
-        return client.metadata(index_file(entry, files_of(entry)[0]))
+        return None if needs_build(package) else client.metadata(index_file(package, files_of(package)[0]))
     except RocmenvError:
         return None
-
-
-def index_file(entry: Locked, place: Locked) -> IndexFile:
-    url = place.get("url") or Path(place["path"]).as_uri()
-    return IndexFile(
-        filename=Path(place.get("name") or url_path(url)).name,
-        url=url,
-        version=entry.get("version", ""),
-        sha256=place.get("hashes", {}).get("sha256", ""),
-        size=place.get("size", 0),
-    )
-
-
-def with_hashes(entry: Locked, hashes: Mapping[str, tuple[str, ...]]) -> Locked:
-    """Only the files that match. uv then checks each download against the lock."""
-    allowed = {value.lower() for value in hashes.get(entry["name"], ())}
-    if not allowed or not files_of(entry):
-        return entry
-
-    def matches(place: Locked) -> bool:
-        return any(f"{kind}:{digest}" in allowed for kind, digest in place.get("hashes", {}).items())
-
-    narrowed = {key: value for key, value in entry.items() if key not in ("sdist", "archive") or matches(value)}
-    if wheels := list(filter(matches, narrowed.pop("wheels", ()))):
-        narrowed["wheels"] = wheels
-    if not files_of(narrowed):
-        summary = f"No file of {entry['name']} {entry.get('version', '')} for this Python has a hash that was listed."
-        raise RocmenvError("hash-mismatch", summary, "Check the index, or regenerate the hashes for Linux.")
-    return narrowed

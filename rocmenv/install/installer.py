@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
+from packaging.pylock import Package, PackageWheel
+from packaging.utils import parse_wheel_filename
 
 from rocmenv.base.errors import NetworkError, RocmenvError, disk_full
 from rocmenv.base.files import cache_dir, scratch_folder
@@ -17,16 +18,15 @@ from rocmenv.base.text import in_units
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.rules import requirement_for_import
 from rocmenv.indexes.wheel_cache import StackFile, store_folder
-from rocmenv.install.compile import lock_text
-from rocmenv.install.resolution import Locked, Resolution, TargetPython, files_of, run_isolated
+from rocmenv.install.lockfile import files_of, lock_text, to_table
+from rocmenv.install.resolution import Resolution, TargetPython, run_isolated
 from rocmenv.plan.models import Candidate
 from rocmenv.session import Session
 from rocmenv.uv.failures import BuildError, own_lines
 from rocmenv.uv.runner import write_lines
 
 T = TypeVar("T")
-_WORTH_UNPACKING_EARLY = 20_000_000
-
+_WORTH_UNPACKING_EARLY = 20_000_000  # bytes
 _ORDINARY_GROWTH = 3  # unpacked, against downloaded
 
 
@@ -39,23 +39,26 @@ class Installer:
         self.downloads.start(files, then=self._unpack)
 
     def _unpack(self, file: StackFile) -> None:
-        """Into uv's cache, while uv holds the venv for the ordinary packages. The real install reports any failure."""
+        """Unpack a large wheel into uv's cache while the rest installs. The real install reports any failure."""
         if file.size >= _WORTH_UNPACKING_EARLY:
             with contextlib.suppress(RocmenvError, OSError), scratch_folder() as scratch:
                 self._install_wheels([file.wheel], "--python", self.target.interpreter, "--target", scratch)
 
-    def with_builds(self, plan: Resolution, action: Callable[[Resolution], T]) -> tuple[T, Resolution]:
-        """Tries again where an sdist turns out to need the stack, or something that it does not declare, to build."""
+    def with_builds(self, resolution: Resolution, action: Callable[[Resolution], T]) -> tuple[T, Resolution]:
+        """Run `action`, and again where an sdist turns out to need the stack, or something undeclared, to build.
+
+        Returns its result, and the resolution with the needs that were found.
+        """
         has_waited = False
         while True:
             try:
-                return action(plan), plan
+                return action(resolution), resolution
             except RocmenvError as error:
-                lack = _undeclared(error)
-                if lack and lack not in plan.undeclared:
-                    plan = replace(plan, undeclared=(*plan.undeclared, lack))
+                need = _undeclared_need(error)
+                if need and need not in resolution.undeclared:
+                    resolution = replace(resolution, undeclared=(*resolution.undeclared, need))
                 elif not has_waited and store_folder().as_uri() in own_lines(error.output):
-                    self.downloads.finish(plan.stack)
+                    self.downloads.finish(resolution.stack)
                     has_waited = True
                 else:
                     raise
@@ -65,15 +68,15 @@ class Installer:
         options: list[str | Path] = ["--no-project", "--python", self.target.interpreter, f"--prompt={prompt}"]
         self.target.uv.run(["venv", *options, venv], doing="creating the venv")
 
-    def install_locked(self, plan: Resolution, venv: Path, wheels: Iterable[Path] = ()) -> None:
+    def install_locked(self, resolution: Resolution, venv: Path, wheels: Iterable[Path] = ()) -> None:
         with scratch_folder() as scratch:
-            (scratch / "pylock.toml").write_text(lock_text([*plan.locked, *map(_entry, wheels)]), encoding="utf-8")
-            args, doing = [*_install(venv), "-r", "pylock.toml"], "installing the packages"
+            args = [*_install(venv), *_write_lock(scratch, resolution.locked, wheels)]
+            doing = "installing the packages"
             try:
-                run_isolated(self.target, plan, args, scratch, doing)
+                run_isolated(self.target, resolution, args, scratch, doing)
             except NetworkError as error:
                 try:  # uv may only have wanted to confirm what its cache holds
-                    run_isolated(self.target, plan, [*args, "--offline"], scratch, doing)
+                    run_isolated(self.target, resolution, [*args, "--offline"], scratch, doing)
                 except RocmenvError:
                     raise error from None
 
@@ -83,58 +86,65 @@ class Installer:
     def _install_wheels(self, wheels: list[Path], *where: str | Path) -> None:
         if wheels:
             with scratch_folder() as scratch:
-                (scratch / "pylock.toml").write_text(lock_text(list(map(_entry, wheels))), encoding="utf-8")
-                command: list[str | Path] = ["pip", "install", *where, "-r", "pylock.toml"]
+                command: list[str | Path] = ["pip", "install", *where, *_write_lock(scratch, (), wheels)]
                 self.target.uv.run(command, doing="installing the stack", cwd=scratch)
 
-    def install_projects(self, plan: Resolution, venv: Path) -> None:
-        for project in sorted(plan.recipe.projects, key=lambda project: not project.isolated):
+    def install_projects(self, resolution: Resolution, venv: Path) -> None:
+        for project in sorted(resolution.recipe.projects, key=lambda project: not project.isolated):
             location = Path(project.location).as_uri() if project.location.startswith("/") else project.location
             line = f"-e {location}" if project.editable and location.startswith("file:") else location
             options = ["--no-deps", "--no-sources", *(() if project.isolated else ("--no-build-isolation",))]
             with scratch_folder() as scratch:
                 args = [*_install(venv), *options, "-r", write_lines(scratch / "project.txt", [line])]
-                run_isolated(self.target, plan, args, scratch, f"installing {project.name}")
+                run_isolated(self.target, resolution, args, scratch, f"installing {project.name}")
 
-    def wheel_of(self, plan: Resolution, project: Path, folder: Path) -> Path:
+    def build_project(self, resolution: Resolution, project: Path, folder: Path) -> Path:
         with scratch_folder() as scratch:
             args: list[str | Path] = ["build", "--wheel", "--no-sources", "--python", self.target.interpreter]
             args += ["-o", folder, project]
-            self.with_builds(plan, lambda tried: run_isolated(self.target, tried, args, scratch, f"building {project}"))
+            doing = f"building {project}"
+            self.with_builds(resolution, lambda tried: run_isolated(self.target, tried, args, scratch, doing))
         return min(folder.glob("*.whl"))
 
 
-def _entry(wheel: Path) -> Locked:
-    """As if from an index, so that `pip freeze` shows a version and not a path. Its hash is already checked."""
-    name, version, *_ = wheel.name.split("-")
-    return {"name": canonicalize_name(name), "version": version, "wheels": [{"path": str(wheel), "hashes": {}}]}
+def _write_lock(scratch: Path, packages: Iterable[Package], wheels: Iterable[Path]) -> list[str]:
+    """Write a lock of the packages and the local wheels, and return uv's options for installing it."""
+    everything = [*packages, *map(_as_package, wheels)]
+    (scratch / "pylock.toml").write_text(lock_text(to_table(everything)), encoding="utf-8")
+    return ["-r", "pylock.toml"]
 
 
-def _undeclared(error: RocmenvError) -> tuple[str, str] | None:
-    if not isinstance(error, BuildError):
-        return None
-    requirement = requirement_for_import(error.missing_module)
-    return (error.package, requirement) if requirement else None
+def _as_package(wheel: Path) -> Package:
+    """A local wheel as if from an index, so that `pip freeze` shows a version. Its hash is already checked."""
+    name, version, _, _ = parse_wheel_filename(wheel.name)
+    return Package(name=name, version=version, wheels=[PackageWheel(path=str(wheel), hashes={})])
+
+
+def _undeclared_need(error: RocmenvError) -> tuple[str, str] | None:
+    """The sdist whose build failed on an import, and the requirement that provides the module."""
+    if isinstance(error, BuildError) and (requirement := requirement_for_import(error.missing_module)):
+        return error.package, requirement
+    return None
 
 
 def _install(venv: Path) -> list[str | Path]:
     return ["pip", "install", "--python", Venv(venv).python]
 
 
-def require_space(plan: Resolution, venv: Path) -> None:
-    stack = plan.candidate.stack
+def require_space(resolution: Resolution, venv: Path) -> None:
+    """Raise unless the cache and the venv have room for the resolution."""
+    stack = resolution.candidate.stack
     growth = stack.installed_mb / stack.download_mb if stack.download_mb else _ORDINARY_GROWTH
-    missing = sum(file.size for file in plan.stack if not file.download_path.exists())
-    ordinary = _ORDINARY_GROWTH * sum(place.get("size", 0) for entry in plan.locked for place in files_of(entry)[:1])
+    missing = sum(file.size for file in resolution.stack if not file.download_path.exists())
+    ordinary = _ORDINARY_GROWTH * sum(file.size or 0 for package in resolution.locked for file in files_of(package)[:1])
     cache, home = _existing(cache_dir()), _existing(venv)
     # What uv's cache holds cannot be asked, so it is taken to hold the rest once the stack is there.
     needed = Counter({cache: int(missing * (1 + growth)) + (ordinary if missing else 0)})
     if cache.stat().st_dev != home.stat().st_dev:  # no hard links, so everything is copied
-        needed[home] += int(growth * sum(file.size for file in plan.stack)) + ordinary
+        needed[home] += int(growth * sum(file.size for file in resolution.stack)) + ordinary
     for folder, size in needed.items():
         if size > (free := shutil.disk_usage(folder).free):
-            summary = f"This needs about {in_units(size)} in {folder}, which has {in_units(free)} free."
-            raise disk_full(summary)
+            raise disk_full(f"This needs about {in_units(size)} in {folder}, which has {in_units(free)} free.")
 
 
 def _existing(path: Path) -> Path:

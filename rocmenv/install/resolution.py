@@ -4,21 +4,19 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
+from packaging import pylock
 
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.base.results import Change
 from rocmenv.contents.wheels import stub_wheel
 from rocmenv.environment.receipt import Package
 from rocmenv.indexes.wheel_cache import StackFile
+from rocmenv.install.lockfile import needs_build, version_of
 from rocmenv.plan.models import BuildRequest, Candidate, RequirementSet
 from rocmenv.uv.failures import RequirementError, pins_cuda_build
 from rocmenv.uv.runner import Uv, write_lines
-
-Locked = dict[str, Any]  # one of a pylock.toml's [[packages]], with absolute paths
-SHIM_LOCAL = "rocmenv"
 
 
 class Resolution(Struct, frozen=True, kw_only=True):
@@ -28,7 +26,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     stack: tuple[StackFile, ...] = ()
     spare: tuple[StackFile, ...] = ()  # companions that a later pip install may take
     shim: Package | None = None  # Triton's plain name, where the stack's goes by another
-    locked: tuple[Locked, ...] = ()
+    locked: tuple[pylock.Package, ...] = ()  # all that uv resolved, with absolute paths
     builds: dict[str, BuildRequest] = {}  # by package
     built_versions: dict[str, str] = {}
     built_wheels: dict[str, str] = {}  # their paths, once built
@@ -43,7 +41,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
         found = [
             *(Package(file.name, file.version) for file in self.stack),
             *filter(None, [self.shim]),
-            *(Package(entry["name"], entry.get("version", "")) for entry in self.locked),
+            *(Package(package.name, version_of(package)) for package in self.locked),
             *(Package(name, self.built_versions[name]) for name in self.builds),
             *(Package(project.name, "") for project in self.recipe.projects),
         ]
@@ -59,18 +57,10 @@ class Resolution(Struct, frozen=True, kw_only=True):
         return {file.name: file.wheel for file in self.stack} | shim
 
 
-def files_of(entry: Locked) -> list[dict[str, Any]]:
-    """Its wheels, then its sdist or archive."""
-    return [*entry.get("wheels", ()), *(entry[kind] for kind in ("sdist", "archive") if kind in entry)]
-
-
-def needs_build(entry: Locked) -> bool:
-    archive = entry.get("archive", {})
-    return "wheels" not in entry and not archive.get("url", archive.get("path", "")).split("?")[0].endswith(".whl")
-
-
 @dataclass(frozen=True)
 class TargetPython:
+    """The Python and the stack for which uv resolves and builds."""
+
     uv: Uv
     candidate: Candidate
     python: Path | None  # None in a dry run, where it would have to be fetched
@@ -85,44 +75,50 @@ class TargetPython:
 
     @property
     def build_variables(self) -> dict[str, str]:
-        """Builds would otherwise ask this machine's GPU, which may be another, or absent."""
+        """Names the GPU targets. Builds would otherwise ask this machine's GPU, which may be another, or absent."""
         targets = self.candidate.kernel_targets
         return {"PYTORCH_ROCM_ARCH": ";".join(targets), "ROCM_SDK_TARGET_FAMILY": targets[0]} if targets else {}
 
 
 def bans(names: Iterable[str]) -> list[str]:
+    """Constraints that no version of these packages meets."""
     return [f"{name}<0" for name in names]
 
 
-def run_isolated(target: TargetPython, plan: Resolution, args: list[str | Path], scratch: Path, doing: str) -> str:
-    """The stack is named by its place in the store, so a build that needs it fails until it has arrived."""
-    wheels = {name: f"{name} @ {wheel.as_uri()}" for name, wheel in plan.stack_wheels.items()}
-    spare = [f"{file.name} @ {file.url}" for file in plan.spare]
-    constraints = write_lines(scratch / "build.txt", [*wheels.values(), *spare, *bans(plan.banned)])
+def run_isolated(
+    target: TargetPython, resolution: Resolution, args: list[str | Path], scratch: Path, doing: str
+) -> str:
+    """Run uv so that any build gets this stack, and no banned package.
+
+    The stack is named by its place in the wheel cache, so a build that needs it fails until it has arrived.
+    """
+    wheels = {name: f"{name} @ {wheel.as_uri()}" for name, wheel in resolution.stack_wheels.items()}
+    spare = [f"{file.name} @ {file.url}" for file in resolution.spare]
+    constraints = write_lines(scratch / "build.txt", [*wheels.values(), *spare, *bans(resolution.banned)])
     # These variables are part of uv's cache key, so a build for one stack is never reused for another.
-    variables = {"ROCMENV_STACK": plan.candidate.stack.name, **target.build_variables}
+    variables = {"ROCMENV_STACK": resolution.candidate.stack.name, **target.build_variables}
     undeclared: dict[str, list[str]] = {}
-    for package, requirement in plan.undeclared:
+    for package, requirement in resolution.undeclared:
         # uv does not hold these to the build constraints, so torch is named by its files, with all that it needs.
         undeclared.setdefault(package, []).extend(wheels.values() if requirement == "torch" else [requirement])
     options: dict[str, object] = {
-        "find-links": list(plan.recipe.find_links),
+        "find-links": list(resolution.recipe.find_links),
         "extra-build-dependencies": undeclared,
-        "extra-build-variables": {entry["name"]: variables for entry in plan.locked if needs_build(entry)},
+        "extra-build-variables": {it.name: variables for it in resolution.locked if needs_build(it)},
     }
-    if plan.recipe.index_urls:
+    if resolution.recipe.index_urls:
         options["index-strategy"] = "unsafe-best-match"  # as pip, for which the files were written
     try:
         return target.uv.run(
             [*args, "-b", constraints],
-            env=plan.env | variables,
+            env=resolution.env | variables,
             options=options,
-            first_indexes=[{"url": url, "ignore-error-codes": [403]} for url in plan.recipe.index_urls],
+            first_indexes=[{"url": url, "ignore-error-codes": [403]} for url in resolution.recipe.index_urls],
             doing=doing,
             cwd=scratch,
         )
     except RequirementError as error:
         if not pins_cuda_build(error):  # on a stack with that release, the pin is translated
-            limited = [need.name for need in parse_requirements(plan.limits)]
-            error.judge_stack([*plan.stack_names, *(file.name for file in plan.spare)], limited)
+            limited = [need.name for need in parse_requirements(resolution.limits)]
+            error.judge_stack([*resolution.stack_names, *(file.name for file in resolution.spare)], limited)
         raise

@@ -12,10 +12,13 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from rocmenv.base.errors import CandidateError, NetworkError, NotOnIndexError, PythonUnavailableError, RocmenvError
+from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
+from rocmenv.contents.wheels import wheel_tags
 from rocmenv.indexes.releases import torch_builds
 from rocmenv.indexes.wheel_cache import store_folder
 from rocmenv.install.installer import Installer, require_space
+from rocmenv.install.lockfile import version_of
 from rocmenv.install.resolution import Resolution
 from rocmenv.install.resolver import resolve_candidate
 from rocmenv.plan.models import Candidate, Release, RequirementSet
@@ -41,7 +44,7 @@ class Search:
     def __post_init__(self) -> None:
         self.interpreters = dict(self.interpreters)  # those that uv fetches join this copy
         self.failures: list[tuple[Candidate, CandidateError]] = []
-        self._has_ranked_again, self._nearest = False, ""
+        self._has_ranked_again, self._ranking_refusal = False, ""
 
     def resolve_first(
         self,
@@ -55,31 +58,31 @@ class Search:
             try:
                 found = self._resolve(candidate, recipe_of(candidate))
             except CandidateError as error:
-                self._failed(candidate, error)
+                self._record_failure(candidate, error)
                 if with_torch and not self._has_ranked_again:
-                    remaining = chain(self._meeting_pins(candidate, error, with_torch), remaining)
+                    remaining = chain(self._rank_again(candidate, error, with_torch), remaining)
                 continue
-            found = self._with_most_wheels(found, remaining, recipe_of)
-            return replace(found, candidate=self._owning_up(found.candidate))
-        raise self._verdict()
+            found = self._prefer_wheels(found, remaining, recipe_of)
+            return replace(found, candidate=self._with_fallback_warning(found.candidate))
+        raise self._final_error()
 
     @property
-    def _past_the_index(self) -> list[tuple[Candidate, CandidateError]]:
+    def _resolver_failures(self) -> list[tuple[Candidate, CandidateError]]:
+        """The failures of candidates whose stack was on its index."""
         return [failure for failure in self.failures if not isinstance(failure[1], NotOnIndexError)]
 
     def _next_worth_trying(self, candidates: Iterator[Candidate]) -> Candidate | None:
-        if len(self._past_the_index) >= MAX_RESOLUTIONS:
+        if len(self._resolver_failures) >= MAX_RESOLUTIONS:
             return None
-        new = (
-            each
-            for each in islice(candidates, MAX_SKIPPED)
-            if not any(_would_repeat(each, *it) for it in self.failures)
-        )
-        return next(new, None)
+        for candidate in islice(candidates, MAX_SKIPPED):
+            if not any(_would_repeat(candidate, tried, error) for tried, error in self.failures):
+                return candidate
+        return None
 
-    def _meeting_pins(
+    def _rank_again(
         self, failed: Candidate, error: RocmenvError, with_torch: Callable[[str], Iterable[Candidate]]
     ) -> Iterator[Candidate]:
+        """The same release's candidates whose torch meets the pins that this one failed."""
         for pin in _pins_to_meet(error, failed):
             self._has_ranked_again = True
             wanted = torch_range(pin, self.session.catalog.stacks)
@@ -89,11 +92,11 @@ class Search:
                 raise
             except RocmenvError as refusal:
                 why = refusal.summary.replace(f"--torch {wanted}", f"torch{wanted}")  # nobody typed that option
-                self._nearest = self._nearest or f"{why} {refusal.hint}"
+                self._ranking_refusal = self._ranking_refusal or f"{why} {refusal.hint}"
 
     def _resolve(self, candidate: Candidate, recipe: RequirementSet) -> Resolution:
         session = self.session
-        session.reporter.step(f"Resolving {described(candidate)}")
+        session.reporter.step(f"Resolving {_describe(candidate)}")
         if candidate.python not in self.interpreters and self.may_download:
             self.interpreters[candidate.python] = fetch_python(candidate.python, session.uv)
         installer = Installer(session, candidate, self.interpreters.get(candidate.python))
@@ -108,75 +111,73 @@ class Search:
             if all(isinstance(error, NotOnIndexError | PythonUnavailableError) for _, error in self.failures):
                 installer.prefetch(resolution.stack)
 
-    def _failed(self, candidate: Candidate, error: CandidateError) -> None:
+    def _record_failure(self, candidate: Candidate, error: CandidateError) -> None:
         self.session.downloads.abandon()
         if isinstance(error, BuildError) and error.version:
             error.wheel_pythons = self._wheel_pythons(error.package, error.version)
         self.failures.append((candidate, error))
-        self.session.reporter.note(f"  no: {_gist(error)}")
+        self.session.reporter.note(f"  no: {_one_line(error)}")
 
-    def _with_most_wheels(
-        self,
-        found: Resolution,
-        remaining: Iterator[Candidate],
-        recipe_of: Callable[[Candidate], RequirementSet],
+    def _prefer_wheels(
+        self, found: Resolution, remaining: Iterator[Candidate], recipe_of: Callable[[Candidate], RequirementSet]
     ) -> Resolution:
-        """A package that has wheels, but none for this Python, would need a compiler and may well not build."""
+        """Move to another installed Python that has the wheels which this one lacks. An sdist may well not build."""
         first = found.candidate
         if len(self.interpreters) < 2 or not (lacking := self._lacking_wheels(found)):
             return found
-        for other in _on_other_pythons(first, remaining):
+        same_release = takewhile(lambda other: other.release == first.release, remaining)
+        for other in (other for other in same_release if other.stack == first.stack):
             if other.python in self.interpreters and all(other.python in served for served in lacking.values()):
                 summary = f"There is no wheel of {', '.join(lacking)} for Python {first.python}."
-                self._failed(first, CandidateError("no-wheel", summary))
+                self._record_failure(first, CandidateError("no-wheel", summary))
                 try:
                     return self._resolve(other, recipe_of(other))
                 except CandidateError as error:
-                    self._failed(other, error)
+                    self._record_failure(other, error)
                     break
         return found
 
-    def _lacking_wheels(self, plan: Resolution) -> dict[str, set[str]]:
-        """For each such package, the Pythons for which it does have wheels."""
-        sdists = [entry for entry in plan.locked if "sdist" in entry and "wheels" not in entry]
+    def _lacking_wheels(self, resolution: Resolution) -> dict[str, set[str]]:
+        """Each package that has wheels only for other Pythons, with those Pythons."""
+        sdists = [package for package in resolution.locked if package.sdist and not package.wheels]
         with ThreadPoolExecutor(8) as pool:
-            served = pool.map(lambda entry: self._wheel_pythons(entry["name"], entry["version"]), sdists)
-            return {entry["name"]: found for entry, found in zip(sdists, served, strict=True) if found}
+            served = pool.map(lambda package: self._wheel_pythons(package.name, version_of(package)), sdists)
+            return {package.name: found for package, found in zip(sdists, served, strict=True) if found}
 
     def _wheel_pythons(self, name: str, version: str) -> set[str]:
         files = (file for file in self.session.index.ordinary_files(name) if file.version == version)
-        tags = (re.fullmatch(r"cp3(\d+t?)m?", file.tags[1]) for file in files if file.suits_linux)
-        return {f"3.{tag[1]}" for tag in tags if tag}
+        abis = (tag.abi for file in files for tag in wheel_tags(file.filename) if PLATFORM.supports([tag]))
+        return {f"3.{match[1]}" for abi in abis if (match := re.fullmatch(r"cp3(\d+t?)m?", abi))}
 
-    def _owning_up(self, candidate: Candidate) -> Candidate:
+    def _with_fallback_warning(self, candidate: Candidate) -> Candidate:
         passed_over = [(tried, error) for tried, error in self.failures[:1] if tried != candidate]
-        notes = (f"{described(tried)} came first, and was passed over: {_gist(error)}" for tried, error in passed_over)
+        notes = (
+            f"{_describe(tried)} came first, and was passed over: {_one_line(error)}" for tried, error in passed_over
+        )
         return replace(candidate, warnings=(*candidate.warnings, *notes))
 
-    def _verdict(self) -> RocmenvError:
-        """The first release's reason is the one that the user can act on, above all one that no stack would mend."""
-        resolved = self._past_the_index
+    def _final_error(self) -> RocmenvError:
+        """The error to show: the first release's, and of those, above all one that no stack would mend."""
+        resolved = self._resolver_failures
         if not resolved:
-            return stale_catalog_error(self.failures, self.session)
+            return _stale_catalog_error(self.failures, self.session)
         of_first = (failure for failure in resolved if failure[0].release == resolved[0][0].release)
         candidate, error = next((failure for failure in of_first if _is_final(failure[1])), resolved[0])
         others = f"\nNo other choice worked either ({len(self.failures) - 1} tried)." if self.failures[1:] else ""
         pins = " or ".join(map(str, _pins_to_meet(error, candidate)))
-        hint = (
-            f"A package needs {pins}, which this stack does not have. {self._nearest or error.hint}"
-            if pins
-            else error.hint
-        )
-        return RocmenvError(error.id, f"Cannot set up {described(candidate)}. {error.summary}{others}", hint)
+        hint = error.hint
+        if pins:
+            hint = f"A package needs {pins}, which this stack does not have. {self._ranking_refusal or hint}"
+        return RocmenvError(error.id, f"Cannot set up {_describe(candidate)}. {error.summary}{others}", hint)
 
 
-def described(candidate: Candidate) -> str:
+def _describe(candidate: Candidate) -> str:
     release, stack = candidate.release, candidate.stack
     torch = f"torch {stack.name} and " if stack.torch else ""
     return f"{release.name} {release.version}".strip() + f" with {torch}Python {candidate.python}"
 
 
-def _gist(error: RocmenvError) -> str:
+def _one_line(error: RocmenvError) -> str:
     lines = [line.strip().removeprefix("cause: ") for line in error.summary.splitlines()]
     text = " ".join(lines[2:] if lines[1:] and lines[1].startswith("No solution") else lines)
     return text if len(text) < 300 else f"{text[:300]}..."
@@ -191,6 +192,7 @@ def _pins_to_meet(error: RocmenvError, tried: Candidate) -> list[Requirement]:
 
 
 def _would_repeat(candidate: Candidate, tried: Candidate, error: CandidateError) -> bool:
+    """Whether a candidate would fail as the tried one did."""
     same_stack, same_python = candidate.stack == tried.stack, candidate.python == tried.python
     if isinstance(error, PythonUnavailableError):
         return same_python
@@ -209,7 +211,7 @@ def _would_repeat(candidate: Candidate, tried: Candidate, error: CandidateError)
 
 
 def _asks_the_same(release: Release, tried: Release, error: RequirementError) -> bool:
-    """Of the packages that have a part in the failure."""
+    """Whether two releases ask the same of the packages that have a part in the failure."""
     names = error.names - {tried.name}
     now, before = (
         {need for need in parse_requirements(each.requires_dist) if need.name in names} for each in (release, tried)
@@ -217,15 +219,8 @@ def _asks_the_same(release: Release, tried: Release, error: RequirementError) ->
     return release == tried or (bool(before) and now == before)
 
 
-def _on_other_pythons(first: Candidate, remaining: Iterator[Candidate]) -> Iterator[Candidate]:
-    for candidate in remaining:
-        if candidate.release != first.release:
-            return
-        if candidate.stack == first.stack:
-            yield candidate
-
-
-def stale_catalog_error(failures: Sequence[tuple[Candidate, RocmenvError]], session: Session) -> RocmenvError:
+def _stale_catalog_error(failures: Sequence[tuple[Candidate, RocmenvError]], session: Session) -> RocmenvError:
+    """The error for when no stack is on its index, with what the indexes hold instead."""
     tried = {candidate.stack.name for candidate, _ in failures}
     indexes = list(dict.fromkeys(candidate.stack.index for candidate, _ in failures))
     held = {url: torch_builds(session.index, url) for url in map(session.config.mirrored, indexes)}

@@ -1,10 +1,9 @@
 """Finds a stack's files on its own index. uv never sees that index, so it cannot take anything else from it."""
 
-import re
+import contextlib
 import zipfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,9 +16,10 @@ from rocmenv.base import cache
 from rocmenv.base.errors import NotOnIndexError
 from rocmenv.base.files import scratch_folder
 from rocmenv.base.platform import PLATFORM
-from rocmenv.base.requirements import parse_requirements
+from rocmenv.base.requirements import parse_requirements, version_matches
 from rocmenv.catalog.rules import Rules
 from rocmenv.catalog.stacks import COMPANIONS, Stack
+from rocmenv.contents.wheels import wheel_tags
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
 from rocmenv.indexes.metadata import MetadataUnavailableError
@@ -39,18 +39,19 @@ class StackIndex:
         self._client, self._rules, self._target = client, rules, target
         self._stack, self._python = target.candidate.stack, target.candidate.python
         self._url = client.config.mirrored(self._stack.index)
-        self._elsewhere: dict[str, str] = {}
-        self._described: dict[str, tuple[StackFile, RawMetadata]] = {}
+        self._index_of: dict[str, str] = {}
+        self._already_read: dict[str, tuple[StackFile, RawMetadata]] = {}
 
     def owns(self, name: str) -> bool:
+        """Whether only the stack's index may serve this package."""
         return self._rules.is_family(name) or (name in self._rules.triton_names and self._stack.layout != "cpu")
 
     def serves(self, text: str, index: str = "") -> bool:
-        """From now on, `index` takes the place of the stack's for this one package."""
-        need = self._root(text)
-        self._elsewhere[need.name] = self._client.config.mirrored(index) if index else self._url
+        """Whether an index has this requirement. From now on, `index` takes the stack's place for that package."""
+        need = self._requirement(text)
+        self._index_of[need.name] = self._client.config.mirrored(index) if index else self._url
         try:
-            return bool(self._elsewhere[need.name] and self._pick(need))
+            return bool(self._index_of[need.name] and self._pick(need))
         except NotOnIndexError:
             return False
 
@@ -61,8 +62,8 @@ class StackIndex:
         known = cache.load(entry, tuple[tuple[StackFile, ...], tuple[StackFile, ...]])
         if known and not self._refresh and all(file.wheel.exists() for file in known[0]):
             return known
-        files = self._with_vision(list(map(self._root, ["torch"] * bool(self._stack.torch) + list(wanted))))
-        found = files, self._spare({file.name for file in files})
+        files = self._with_vision(list(map(self._requirement, ["torch", *wanted] if self._stack.torch else wanted)))
+        found = files, self._spare_companions({file.name for file in files})
         cache.store(entry, found)
         return found
 
@@ -70,21 +71,22 @@ class StackIndex:
         # A later `pip install torchvision` could not know to add this GPU's kernels.
         if self._stack.torch and self._stack.layout == "per-gpu":
             try:
-                return self._closure([*roots, self._root("torchvision")])
+                return self._closure([*roots, self._requirement("torchvision")])
             except NotOnIndexError:
                 pass
         return self._closure(roots)
 
-    def _spare(self, bound: set[str]) -> tuple[StackFile, ...]:
+    def _spare_companions(self, bound: set[str]) -> tuple[StackFile, ...]:
         names = [name for name in COMPANIONS if name not in bound and name in self._stack.companions]
-        choices = ((name, self._choices(self._root(name))) for name in names)
+        choices = ((name, self._choices(self._requirement(name))) for name in names)
         return tuple(
             StackFile(name=name, version=file.version, filename=file.filename, url=file.url, sha256=file.sha256)
             for name, files in choices
             for file in files[:1]
         )
 
-    def _root(self, text: str) -> Requirement:
+    def _requirement(self, text: str) -> Requirement:
+        """Parse a requirement, and add the stack's version and this GPU's extras to it."""
         root, stack = Requirement(text), self._stack
         root.name = name = canonicalize_name(root.name)
         if version := {"torch": stack.torch, **stack.companions}.get(name):
@@ -94,6 +96,7 @@ class StackIndex:
         return root
 
     def _closure(self, roots: list[Requirement]) -> tuple[StackFile, ...]:
+        """The files of `roots`, and of all that they need from this index."""
         own = {root.name for root in roots}
         # Torch's own pins decide which Triton and which ROCm it is.
         late = [root for root in roots if self.owns(root.name) and root.name not in ("torch", *COMPANIONS)]
@@ -105,30 +108,29 @@ class StackIndex:
                     new = {need.name: need for need in reversed(level) if need.name not in bound}
                     bound |= dict(zip(new, pool.map(self._pick, new.values()), strict=True))
                     level = [need for asked in level for need in self._follow(asked, *bound[asked.name], extras, own)]
-        return tuple(self._with_ordinary(*bound[name], extras[name], own) for name in sorted(bound))
+        return tuple(self._with_requires(*bound[name], extras[name], own) for name in sorted(bound))
 
     def _follow(
         self, asked: Requirement, file: StackFile, metadata: RawMetadata, extras: dict[str, set[str]], own: set[str]
     ) -> list[Requirement]:
-        """What `asked` adds to that which is already followed."""
-        if not asked.specifier.contains(file.version, prereleases=True):
+        """The further requirements that `asked` brings. Its extras are added to `extras`, those already followed."""
+        if not version_matches(file.version, str(asked.specifier)):
             summary = f"{asked} is required, but {self._stack.name} comes with {file.name} {file.version}."
             raise UnsolvableError("unsolvable", summary, "Choose another stack with --torch or --rocm.")
         if asked.name in extras and asked.extras <= extras[asked.name]:
             return []
         extras.setdefault(asked.name, set()).update(asked.extras)
         needs = [need for need in _needs(metadata) if self.owns(need.name) or need.name in own]
+        plain = [need for need in needs if PLATFORM.applies(need, self._python)]
         for device in (extra for extra in asked.extras if extra.startswith("device-") and file.name not in COMPANIONS):
-            if not any(
-                PLATFORM.applies(need, self._python, [device]) and not PLATFORM.applies(need, self._python)
-                for need in needs
-            ):
+            if not any(need not in plain and PLATFORM.applies(need, self._python, [device]) for need in needs):
                 raise self._missing(f"{file.name} {file.version} with kernels for {device.removeprefix('device-')}")
         active = [need for need in needs if PLATFORM.applies(need, self._python, extras[asked.name])]
         tritons = self._rules.triton_names
         return [need for need in active if file.name == "torch" or need.name not in tritons or not self._stack.triton]
 
-    def _with_ordinary(self, file: StackFile, metadata: RawMetadata, extras: set[str], own: set[str]) -> StackFile:
+    def _with_requires(self, file: StackFile, metadata: RawMetadata, extras: set[str], own: set[str]) -> StackFile:
+        """The file with the requirements that the ordinary index serves."""
         ordinary = [need for need in _needs(metadata) if not self.owns(need.name) and need.name not in own]
         for need in ordinary:
             if PLATFORM.applies(need, self._python, extras):
@@ -137,19 +139,37 @@ class StackIndex:
 
     def _pick(self, need: Requirement) -> tuple[StackFile, RawMetadata]:
         for file in self._choices(need)[:_MAX_VERSIONS_TRIED]:
-            if file.url not in self._described:
-                self._described[file.url] = read_stack_file(need.name, file, self._client, self._rules, self._target)
-            if self._suits_torch(self._described[file.url][1]):
-                return self._described[file.url]
+            if file.url not in self._already_read:
+                self._already_read[file.url] = self._read(need.name, file)
+            if self._suits_torch(self._already_read[file.url][1]):
+                return self._already_read[file.url]
         raise self._missing(f"{need.name}{need.specifier} for Python {self._python}")
 
+    def _read(self, name: str, found: IndexFile) -> tuple[StackFile, RawMetadata]:
+        """Read a file's metadata: from the index where it can, and else by downloading the file."""
+        stored = stored_name(found.url, found.sha256)
+        file = StackFile(
+            name=name, version=found.version, filename=found.filename, url=found.url, sha256=found.sha256, stored=stored
+        )
+        metadata = None
+        if found.is_wheel and not file.download_path.exists():
+            with contextlib.suppress(MetadataUnavailableError):
+                metadata = self._client.metadata(found)
+        if metadata is None:
+            download(self._client, file.url, file.download_path, sha256=file.sha256, reporter=self._target.uv.reporter)
+            file = built_as_wheel(file, self._rules, self._target)
+            metadata = _wheel_metadata(file.wheel)
+        size = file.download_path.stat().st_size if file.download_path.exists() else self._client.size(found)
+        return replace(file, size=size, requires_python=metadata.get("requires_python", "")), metadata
+
     def _choices(self, need: Requirement) -> list[IndexFile]:
-        """Best first: one index can hold the same release for several ROCms."""
-        url = self._elsewhere.get(need.name, self._url)
+        """The files that meet a requirement, best first: one index can hold the same release for several ROCms."""
+        url = self._index_of.get(need.name, self._url)
         if not url:
             raise UnsolvableError("unsolvable", f"{need.name} is required, but this environment has no ROCm stack.")
-        files = filter(partial(_installable, python=self._python), self._client.files(url, need.name))
-        suitable = [file for file in files if need.specifier.contains(file.version, prereleases=True)]
+        files = self._client.files(url, need.name)
+        usable = (it for it in files if not it.is_wheel or PLATFORM.supports(wheel_tags(it.filename), self._python))
+        suitable = [file for file in usable if version_matches(file.version, str(need.specifier))]
         if need.name in COMPANIONS:
             suitable = [file for file in suitable if file.version.partition("+")[2] == self._stack.local]
         return sorted(
@@ -160,11 +180,8 @@ class StackIndex:
 
     def _suits_torch(self, metadata: RawMetadata) -> bool:
         pins = (need for need in _needs(metadata) if need.name == "torch" and PLATFORM.applies(need, self._python))
-        return not self._stack.torch or all(pin.specifier.contains(self._torch, prereleases=True) for pin in pins)
-
-    @property
-    def _torch(self) -> str:
-        return self._stack.name.removesuffix("+")
+        torch = self._stack.name.removesuffix("+")
+        return not self._stack.torch or all(version_matches(torch, str(pin.specifier)) for pin in pins)
 
     def _missing(self, what: str) -> NotOnIndexError:
         return NotOnIndexError("not-on-index", f"{self._url} has no {what}.", "Try another --rocm or --torch.")
@@ -179,42 +196,8 @@ def _needs(metadata: RawMetadata) -> Iterable[Requirement]:
     return parse_requirements(metadata.get("requires_dist", ()))
 
 
-def _installable(file: IndexFile, python: str) -> bool:
-    if not file.is_wheel:
-        return True
-    interpreters, abi, _ = file.tags
-    own = "cp" + python.replace(".", "")
-    oldest = min((int(minor) for minor in re.findall(r"cp3(\d+)", interpreters)), default=0)
-    stable = abi == "abi3" and python[-1] != "t" and oldest <= int(python.partition(".")[2])
-    universal = abi == "none" and not {"py3", own}.isdisjoint(interpreters.split("."))
-    return file.suits_linux and (abi.removesuffix("m") == own or stable or universal)
-
-
-def read_stack_file(
-    name: str, found: IndexFile, client: IndexClient, rules: Rules, target: TargetPython
-) -> tuple[StackFile, RawMetadata]:
-    stored = stored_name(found.url, found.sha256)
-    file = StackFile(
-        name=name, version=found.version, filename=found.filename, url=found.url, sha256=found.sha256, stored=stored
-    )
-    metadata = None if file.download_path.exists() or not found.is_wheel else _from_index(found, client)
-    if metadata is None:
-        download(client, file.url, file.download_path, sha256=file.sha256, reporter=target.uv.reporter)
-        file = built_as_wheel(file, rules, target)
-        metadata = wheel_metadata(file.wheel)
-    size = file.download_path.stat().st_size if file.download_path.exists() else client.size(found)
-    return replace(file, size=size, requires_python=metadata.get("requires_python", "")), metadata
-
-
-def _from_index(found: IndexFile, client: IndexClient) -> RawMetadata | None:
-    try:
-        return client.metadata(found)
-    except MetadataUnavailableError:
-        return None
-
-
 def built_as_wheel(file: StackFile, rules: Rules, target: TargetPython) -> StackFile:
-    """`file` is already downloaded."""
+    """Build a downloaded sdist into a wheel, once. A wheel is returned as it is."""
     if file.filename.endswith(".whl"):
         return file
     folder = file.download_path.parent / "-".join(("for", *target.candidate.kernel_targets[:1]))
@@ -230,7 +213,7 @@ def built_as_wheel(file: StackFile, rules: Rules, target: TargetPython) -> Stack
     return replace(file, built=f"{folder.name}/{min(folder.glob('*.whl')).name}")
 
 
-def wheel_metadata(wheel: Path) -> RawMetadata:
+def _wheel_metadata(wheel: Path) -> RawMetadata:
     with zipfile.ZipFile(wheel) as archive:
         member = min((name for name in archive.namelist() if name.endswith(".dist-info/METADATA")), key=len)
         return parse_email(archive.read(member))[0]

@@ -7,18 +7,20 @@ import tempfile
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.pylock import Package
 
 from rocmenv.base import process
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import data_dir, file_sha256
 from rocmenv.indexes.git import fetch_commit
+from rocmenv.install.lockfile import map_addresses
 from rocmenv.locks.format import Lock, LockedCheckout
 from rocmenv.locks.validate import unmirrored
 from rocmenv.session import Session
 
 
 def _git(folder: Path, *args: str) -> str:
-    """Empty on failure, and for a folder that only lies inside some other repository."""
+    """Git's output. Empty on failure, and for a folder that only lies inside some other repository."""
     if not (shutil.which("git") and (folder / ".git").exists()):
         return ""
     environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
@@ -26,12 +28,13 @@ def _git(folder: Path, *args: str) -> str:
     return "" if done.returncode else done.stdout.removesuffix("\n")
 
 
-def _inside(lock: Lock, folder: Path) -> list[dict[str, str]]:
-    return [place for place in lock.places if "path" in place and Path(place["path"]).is_relative_to(folder)]
+def _is_project_in(folder: str, package: Package) -> bool:
+    directory = package.directory
+    return bool(folder and directory and directory.editable is not None and Path(directory.path).is_relative_to(folder))
 
 
 def recorded_checkout(lock: Lock, base: Path, session: Session) -> tuple[LockedCheckout | None, list[str]]:
-    """For a lock in `base`, with the warnings."""
+    """How a lock in `base` names its checkout, and the warnings about that."""
     if not (checkout := lock.tool.checkout):
         return None, []
     folder = Path(checkout.path)
@@ -44,12 +47,12 @@ def recorded_checkout(lock: Lock, base: Path, session: Session) -> tuple[LockedC
         warnings.append(f"{folder} has no origin to fetch it from, so `setup` will need --checkout.")
     elif _git(folder, "status", "--porcelain", "--untracked-files=no"):
         warnings.append(f"The lock names commit {commit[:12]}, and so lacks the changes in {folder}.")
-    holds_projects = any("editable" in place for place in _inside(lock, folder))
+    holds_projects = any(_is_project_in(checkout.path, package) for package in lock.packages)
     return replace(checkout, path=checkout.path if holds_projects else "", url=url, commit=commit), warnings
 
 
-def bundled_checkout(checkout: LockedCheckout, destination: Path) -> LockedCheckout:
-    """Only what git tracks: models, outputs and tokens live beside it."""
+def copy_checkout(checkout: LockedCheckout, destination: Path) -> LockedCheckout:
+    """Copy what git tracks into a bundle. Models, outputs and tokens lie beside it, and stay behind."""
     folder, digest = Path(checkout.path), hashlib.sha256()
     names = _git(folder, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
     if not names:
@@ -65,7 +68,7 @@ def bundled_checkout(checkout: LockedCheckout, destination: Path) -> LockedCheck
 
 
 def checkout_path(lock: Lock, own: str) -> Path | None:
-    """The user's own, the one that lies with the lock, or else one that rocmenv keeps and never deletes."""
+    """Where the checkout is to be: the user's own, the one with the lock, or one that rocmenv keeps for good."""
     checkout = lock.tool.checkout
     if own and not (checkout and Path(own).is_dir()):
         summary = f"{own} is not a folder." if checkout else "This lock's application does not run from a checkout."
@@ -76,9 +79,8 @@ def checkout_path(lock: Lock, own: str) -> Path | None:
     if own or (checkout.path and not is_bundled and Path(checkout.path).is_dir()):
         return Path(own or checkout.path)
     if not (checkout.commit and (checkout.url or is_bundled)):
-        summary = (
-            f"{lock.tool.app} runs from a checkout, and {checkout.path or 'the lock names none that'} is not here."
-        )
+        named = checkout.path or "the lock names none that"
+        summary = f"{lock.tool.app} runs from a checkout, and {named} is not here."
         raise UsageError("no-checkout", summary, "Clone it, and name the clone with --checkout.")
     folder = (data_dir() / "checkouts").resolve()
     if _git(folder / checkout.name, "rev-parse", "HEAD") == checkout.commit:
@@ -86,32 +88,33 @@ def checkout_path(lock: Lock, own: str) -> Path | None:
     return folder / f"{checkout.name.removesuffix(f'-{checkout.commit[:12]}')}-{checkout.commit[:12]}"
 
 
-def other_commit(checkout: LockedCheckout, folder: Path) -> list[str]:
-    """A warning, or none."""
+def commit_warnings(checkout: LockedCheckout, folder: Path) -> list[str]:
     commit = _git(folder, "rev-parse", "HEAD") if checkout.url else ""
-    differs = commit not in ("", checkout.commit)
-    return [f"{folder} is at commit {commit[:12]}, and the lock was made at {checkout.commit[:12]}."] * differs
+    if commit in ("", checkout.commit):
+        return []
+    return [f"{folder} is at commit {commit[:12]}, and the lock was made at {checkout.commit[:12]}."]
 
 
-def with_checkout_at(lock: Lock, folder: Path) -> Lock:
-    checkout = lock.tool.checkout
-    assert checkout is not None
-    for place in _inside(lock, Path(checkout.path)) if checkout.path else ():
-        if "editable" in place:
-            place["path"] = str(folder / Path(place["path"]).relative_to(checkout.path))
-    return replace(lock, tool=replace(lock.tool, checkout=replace(checkout, path=str(folder))))
+def with_checkout_at(lock: Lock, checkout: LockedCheckout, folder: Path) -> Lock:
+    """The lock with its checkout, and the projects in it, moved to `folder`."""
+
+    def moved(path: str) -> str:
+        return str(folder / Path(path).relative_to(checkout.path))
+
+    packages = (map_addresses(it, "path", moved) if _is_project_in(checkout.path, it) else it for it in lock.packages)
+    return Lock(tuple(packages), replace(lock.tool, checkout=replace(checkout, path=str(folder))))
 
 
 def obtain_checkout(checkout: LockedCheckout, folder: Path, session: Session) -> None:
-    """Half a copy must never pass for a checkout."""
+    """Fetch or copy the checkout unless it is there. It appears only when whole."""
     if folder.exists():
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as landing:
-        draft, sources = Path(landing, "checkout"), session.config
+        draft, config = Path(landing, "checkout"), session.config
         if checkout.url:
             session.reporter.step(f"Fetching {checkout.url}")
-            fetch_commit(sources.mirrored(checkout.url), checkout.commit, draft, session.reporter, sources.mirrors)
+            fetch_commit(config.mirrored(checkout.url), checkout.commit, draft, session.reporter, config.mirrors)
         else:
             shutil.copytree(checkout.path, draft, symlinks=True)
         draft.rename(folder)

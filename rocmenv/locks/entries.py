@@ -1,144 +1,160 @@
 """The [[packages]] of a pylock.toml, from what rocmenv resolved or an installer recorded."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qs
 
-import msgspec
+from packaging.direct_url import DirectUrl
+from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from rocmenv.base.credentials import MASK
-from rocmenv.base.errors import NetworkError
+from rocmenv.base.errors import NetworkError, RocmenvError
 from rocmenv.base.files import file_sha256, url_path
 from rocmenv.contents.distributions import Distribution
-from rocmenv.contents.wheels import repack, tag_of
+from rocmenv.contents.wheels import repack, tag_of, wheel_tags
+from rocmenv.indexes.pages import IndexFile
 from rocmenv.indexes.wheel_cache import StackFile, stored_name
-from rocmenv.install.compile import index_file
-from rocmenv.install.resolution import Locked, files_of
+from rocmenv.install.lockfile import File, files_of, from_table, index_file, to_table
 from rocmenv.plan.models import LocalProject
 from rocmenv.session import Session
 
-ORIGINS = ("sdist", "archive", "vcs")  # of a package that has to be built
+
+def _package(name: str, version: str = "", **source: Any) -> Package:
+    try:
+        return Package(name=canonicalize_name(name), version=Version(version) if version else None, **source)
+    except InvalidVersion:
+        summary = f"{name} has the version {version!r}, which no installer would take from a lock."
+        raise RocmenvError("cannot-keep", summary, "Uninstall it, or install another version.") from None
 
 
-def file_entry(name: str, version: str, filename: str, url: str, sha256: str, size: int) -> Locked:
-    place: Locked = {"name": filename, "url": url, "hashes": {"sha256": sha256} if sha256 else {}}
-    place |= {"size": size} if size else {}
-    return {
-        "name": name,
-        "version": version,
-        **({"wheels": [place]} if filename.endswith(".whl") else {"sdist": place}),
-    }
+def from_index(name: str, file: IndexFile | StackFile) -> Package:
+    hashes, size = {"sha256": file.sha256} if file.sha256 else {}, file.size or None
+    keys: dict[str, Any] = {"name": file.filename, "url": file.url, "size": size, "hashes": hashes}
+    if file.filename.endswith(".whl"):
+        return _package(name, file.version, wheels=[PackageWheel(**keys)])
+    return _package(name, file.version, sdist=PackageSdist(**keys))
 
 
-def wheel_entry(name: str, version: str, wheel: Path, sha256: str = "", *, direct: bool = False) -> Locked:
-    """A `direct` one is recorded by its installer as coming from no index, so no index's release replaces it."""
-    place = {"path": str(wheel), "size": wheel.stat().st_size, "hashes": {"sha256": sha256 or file_sha256(wheel)}}
-    return {"name": name, "version": version, **({"archive": place} if direct else {"wheels": [place]})}
+def from_wheel(name: str, version: str, wheel: Path, sha256: str = "", *, direct: bool = False) -> Package:
+    """A local wheel. An installer records a `direct` one as from no index, so no index's release replaces it."""
+    size, hashes = wheel.stat().st_size, {"sha256": sha256 or file_sha256(wheel)}
+    if direct:
+        return _package(name, version, archive=PackageArchive(path=str(wheel), size=size, hashes=hashes))
+    return _package(name, version, wheels=[PackageWheel(path=str(wheel), size=size, hashes=hashes)])
 
 
-def project_entry(project: LocalProject) -> Locked:
-    """A repository's commit and an archive's hash are added by `rocmenv lock`."""
+def from_project(project: LocalProject) -> Package:
+    """A folder, a repository or an archive. `rocmenv lock` adds the commit or the hash."""
     url, _, fragment = project.location.partition("#")
-    inside = {key: values[0] for key, values in parse_qs(fragment).items() if key == "subdirectory"}
+    inside = parse_qs(fragment)["subdirectory"][0] if "subdirectory" in parse_qs(fragment) else None
     if url.startswith("git+"):
-        return {"name": project.name, "vcs": {"type": "git", "url": url.removeprefix("git+"), **inside}}
-    path = Path(project.location) if url.startswith("/") else artifact_path({"url": url})
+        vcs = {"type": "git", "url": url.removeprefix("git+"), "subdirectory": inside}
+        return _package(project.name, vcs=from_table(vcs, PackageVcs))
+    path = Path(project.location) if url.startswith("/") else _file_url_path(url)
     if path and not path.is_file():
-        folder = path / inside.get("subdirectory", "")
-        return {"name": project.name, "directory": {"path": str(folder), "editable": project.editable}}
-    return {"name": project.name, "archive": {**({"path": str(path)} if path else {"url": url}), **inside}}
-
-
-def with_tool_table(entry: Locked, **note: object) -> Locked:
-    """How to make its wheel again: `source` holds the keys that the wheel replaced, and `build` a BuildJob."""
-    return entry | {"tool": {"rocmenv": note}} if note else entry
-
-
-def tool_table(entry: Locked) -> Locked:
-    note: Locked = entry.get("tool", {}).get("rocmenv", {})
-    return note
-
-
-def artifact_path(place: Locked) -> Path | None:
-    if "path" in place:
-        return Path(place["path"])
-    return url_path(place["url"]) if place["url"].startswith("file:") else None
-
-
-def lost_its_token(place: Locked) -> bool:
-    """No credential is ever written down, so such an address leads nowhere."""
-    return MASK in place.get("url", "")
-
-
-def missing_files(entry: Locked) -> list[Path]:
-    return [path for path in map(artifact_path, files_of(entry)) if path and not path.is_file()]
-
-
-def intact_hash(place: Locked) -> str:
-    """Of a local file. Empty if it is gone, or is no longer the one that was installed."""
-    path = artifact_path(place)
-    digest = file_sha256(path) if path and path.is_file() else ""
-    return digest if place.get("hashes", {}).get("sha256", digest) == digest else ""
-
-
-def stack_file(entry: Locked, place: Locked) -> StackFile:
-    file = index_file(entry, place)
-    return StackFile(
-        name=entry["name"],
-        version=file.version,
-        filename=file.filename,
-        url=file.url,
-        sha256=file.sha256,
-        size=file.size,
-        stored=stored_name(file.url, file.sha256),
+        directory = PackageDirectory(path=str(path / (inside or "")), editable=project.editable)
+        return _package(project.name, directory=directory)
+    archive = PackageArchive(
+        url=None if path else url, path=str(path) if path else None, hashes={}, subdirectory=inside
     )
+    return _package(project.name, archive=archive)
 
 
-def _direct_url(found: Distribution) -> Locked:
-    return msgspec.json.decode((found.path / "direct_url.json").read_bytes(), type=Locked) if found.direct_url else {}
-
-
-def with_commit(entry: Locked, found: Distribution) -> Locked:
-    return _direct_entry(found) if "vcs" in entry and "vcs_info" in _direct_url(found) else entry
-
-
-def entry_of(found: Distribution, session: Session) -> Locked:
-    if found.direct_url:
-        return _direct_entry(found)
+def from_installed(found: Distribution, session: Session) -> Package:
+    """An installed package: from its recorded origin, else from an index that has its wheel, else packed up again."""
+    if origin := found.direct_url:
+        return _from_origin(found, origin)
     try:
         files = [file for file in session.index.ordinary_files(found.name) if file.version == found.version]
     except NetworkError:
         files = []
-    tags = _expanded(tag_of(found.path).split("-")) if files and (found.path / "WHEEL").exists() else set()
-    for file in files:
-        if file.is_wheel and tags & _expanded(file.tags):
-            return file_entry(found.name, file.version, file.filename, file.url, file.sha256, file.size)
-    return installed_wheel_entry(found)
+    tags = parse_tag(tag_of(found.path)) if (found.path / "WHEEL").exists() else frozenset()
+    same = next((file for file in files if tags & wheel_tags(file.filename)), None)
+    return from_index(found.name, same) if same else as_wheel(found)
 
 
-def _expanded(tags: Iterable[str]) -> set[tuple[str, str, str]]:
-    pythons, abis, platforms = (part.split(".") for part in tags)
-    return {(python, abi, platform) for python in pythons for abi in abis for platform in platforms}
-
-
-def _direct_entry(found: Distribution) -> Locked:
-    origin = _direct_url(found)
-    url, vcs, inside = origin["url"], origin.get("vcs_info"), origin.get("subdirectory")
-    if vcs:
-        place = {"type": vcs["vcs"], "url": url, "commit-id": vcs["commit_id"]}
-        return {
-            "name": found.name,
-            "version": found.version,
-            "vcs": place | ({"subdirectory": inside} if inside else {}),
-        }
-    location, path = f"{url}#subdirectory={inside}" if inside else url, artifact_path(origin)
-    editable = origin.get("dir_info", {}).get("editable", False)
+def _from_origin(found: Distribution, origin: DirectUrl) -> Package:
+    url, inside = origin.url, origin.subdirectory or None
+    if vcs := origin.vcs_info:
+        repository = PackageVcs(type=vcs.vcs, url=url, commit_id=vcs.commit_id, subdirectory=inside)
+        return _package(found.name, found.version, vcs=repository)
+    path, editable = _file_url_path(url), bool(origin.dir_info and origin.dir_info.editable)
     if path and not (editable and path.is_dir()):
-        return installed_wheel_entry(found)  # the file or the folder may have changed since
-    entry = project_entry(LocalProject(name=found.name, location=location, editable=editable))
-    return entry if editable else entry | {"version": found.version}
+        return as_wheel(found)  # the file or the folder may have changed since
+    location = f"{url}#subdirectory={inside}" if inside else url
+    package = from_project(LocalProject(name=found.name, location=location, editable=editable))
+    return package if editable else _package(found.name, found.version, archive=package.archive, vcs=package.vcs)
 
 
-def installed_wheel_entry(found: Distribution, wheel: Path | None = None, sha256: str = "") -> Locked:
-    direct = found.direct_url is not None
-    return wheel_entry(found.name, found.version, wheel or repack(found), sha256, direct=direct)
+def as_wheel(found: Distribution, wheel: Path | None = None, sha256: str = "") -> Package:
+    """An installed package as a local wheel. Without `wheel`, its files are packed up again."""
+    return from_wheel(found.name, found.version, wheel or repack(found), sha256, direct=bool(found.direct_url))
+
+
+def with_commit(package: Package, found: Distribution) -> Package:
+    """A repository's package, at the commit that is installed. Any other is returned as it is."""
+    origin = found.direct_url if package.vcs else None
+    return _from_origin(found, origin) if origin and origin.vcs_info else package
+
+
+def tool_table(package: Package) -> dict[str, Any]:
+    """How to make its wheel again: `source` holds the keys that the wheel replaced, and `build` a BuildRequest."""
+    table: dict[str, Any] = (package.tool or {}).get("rocmenv", {})
+    return table
+
+
+def with_tool_table(package: Package, **table: object) -> Package:
+    return replace(package, tool={"rocmenv": tool_table(package) | table}) if table else package
+
+
+def source_of(package: Package) -> Package | None:
+    """What its wheel was built from, where the lock says."""
+    source = tool_table(package).get("source")
+    return from_table({"name": package.name, **source}) if source else None
+
+
+def with_source(package: Package, source: Package) -> Package:
+    kept = {key: value for key, value in to_table(source).items() if key in ("version", "sdist", "archive", "vcs")}
+    return with_tool_table(package, source=kept)
+
+
+def local_path(file: File) -> Path | None:
+    return Path(file.path) if file.path else _file_url_path(file.url or "")
+
+
+def _file_url_path(url: str) -> Path | None:
+    return url_path(url) if url.startswith("file:") else None
+
+
+def lost_its_token(file: File) -> bool:
+    """Whether its URL leads nowhere, since no credential is ever written down."""
+    return MASK in (file.url or "")
+
+
+def missing_files(package: Package) -> list[Path]:
+    return [path for path in map(local_path, files_of(package)) if path and not path.is_file()]
+
+
+def intact_hash(file: File) -> str:
+    """A local file's sha256. Empty if it is gone, or is no longer the one that was installed."""
+    path = local_path(file)
+    digest = file_sha256(path) if path and path.is_file() else ""
+    return digest if file.hashes.get("sha256", digest) == digest else ""
+
+
+def stack_file(package: Package, file: File) -> StackFile:
+    """One of a package's files, with its place in the wheel cache."""
+    found = index_file(package, file)
+    return StackFile(
+        name=package.name,
+        version=found.version,
+        filename=found.filename,
+        url=found.url,
+        sha256=found.sha256,
+        size=found.size,
+        stored=stored_name(found.url, found.sha256),
+    )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import msgspec
 import tomli_w
 from msgspec import NODEFAULT, Meta, Struct
 from msgspec.structs import fields, replace
+from packaging import pylock
 
 from rocmenv.base.credentials import scrubbed, without_credentials
 from rocmenv.base.errors import UsageError
@@ -19,17 +21,17 @@ from rocmenv.catalog.profile_schema import Profile
 from rocmenv.environment.receipt import Package, Receipt
 from rocmenv.host.machine import OVERRIDE
 from rocmenv.indexes.wheel_cache import StackFile
-from rocmenv.install.compile import lock_text, places_of, with_absolute_paths
-from rocmenv.install.resolution import Locked, Resolution, files_of
-from rocmenv.locks.entries import (
-    file_entry,
-    missing_files,
-    project_entry,
-    stack_file,
-    tool_table,
-    wheel_entry,
-    with_tool_table,
+from rocmenv.install.lockfile import (
+    files_of,
+    from_table,
+    lock_text,
+    map_addresses,
+    to_table,
+    version_of,
+    with_absolute_paths,
 )
+from rocmenv.install.resolution import Resolution
+from rocmenv.locks import entries
 from rocmenv.plan.models import BitsandbytesChoice, BuildRequest, Candidate, LocalProject, RequirementSet
 
 FORMAT = 1
@@ -72,42 +74,42 @@ class LockMetadata(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 
 def as_toml(table: Struct) -> str:
-    return tomli_w.dumps(plain(table))
+    return tomli_w.dumps(_plain(table))
 
 
-def plain(value: object) -> Any:
+def _plain(value: object) -> Any:
     """Data for TOML, less the keys that have their defaults."""
     if isinstance(value, Struct):
         pairs = ((field, getattr(value, field.name)) for field in fields(value))
         return {
-            field.encode_name: plain(item)
+            field.encode_name: _plain(item)
             for field, item in pairs
             if item != (field.default if field.default_factory is NODEFAULT else field.default_factory())
         }
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return list(map(plain, value)) if isinstance(value, list | tuple) else value
+        return {key: _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
-def placeless(recipe: RequirementSet) -> RequirementSet:
-    """The lock's packages say where the local files and projects are."""
+def _without_paths(recipe: RequirementSet) -> RequirementSet:
+    """The requirements less the paths of local files and projects, which the lock's packages hold."""
     return replace(
         recipe,
-        requirements=by_name(recipe.requirements),
-        constraints=elsewhere(recipe.constraints),
-        overrides=elsewhere(recipe.overrides),
-        index_urls=elsewhere(recipe.index_urls),
-        find_links=elsewhere(recipe.find_links),
+        requirements=_local_by_name(recipe.requirements),
+        constraints=_without_local(recipe.constraints),
+        overrides=_without_local(recipe.overrides),
+        index_urls=_without_local(recipe.index_urls),
+        find_links=_without_local(recipe.find_links),
         projects=tuple(replace(one, location="") if _is_local(one.location) else one for one in recipe.projects),
         env={},
     )
 
 
-def by_name(lines: Iterable[str]) -> tuple[str, ...]:
+def _local_by_name(lines: Iterable[str]) -> tuple[str, ...]:
     return tuple(filter(None, (_without_url(line) if _is_local(line) else line for line in lines)))
 
 
-def elsewhere(lines: Iterable[str]) -> tuple[str, ...]:
+def _without_local(lines: Iterable[str]) -> tuple[str, ...]:
     return tuple(line for line in lines if not _is_local(line))
 
 
@@ -123,131 +125,134 @@ def _is_local(text: str) -> bool:
 
 
 class Lock(Struct, frozen=True):
-    """Its paths are absolute."""
+    """A whole pylock.toml, with absolute paths."""
 
-    packages: tuple[Locked, ...]
+    packages: tuple[pylock.Package, ...]
     tool: LockMetadata
 
-    @property
-    def places(self) -> list[Locked]:
-        return [place for entry in self.packages for place in places_of(entry)]
 
-
-def lock_of(plan: Resolution, receipt: Receipt, mirrors: Iterable[tuple[str, str]] = ()) -> Lock:
-    packages = tuple(sorted(_entries(plan, receipt), key=lambda entry: entry["name"]))
-    candidate, checkout = plan.candidate, receipt.checkout
-    urls = [without_credentials(place.get("url", "")) for entry in packages for place in places_of(entry)]
+def lock_of(resolution: Resolution, receipt: Receipt, mirrors: Iterable[tuple[str, str]] = ()) -> Lock:
+    """The lock of an environment that has just been installed."""
+    packages = tuple(sorted(_packages(resolution, receipt), key=lambda package: package.name))
+    candidate, checkout = resolution.candidate, receipt.checkout
+    urls = [without_credentials(it.url or "") for package in packages for it in (*files_of(package), package.vcs) if it]
     mirrors = [(prefix, without_credentials(replacement)) for prefix, replacement in reversed(list(mirrors))]
     tool = LockMetadata(
         format=FORMAT,
         gpus=receipt.hardware.targets,
         env={},
-        stack=tuple(file.name for file in plan.stack),
+        stack=tuple(file.name for file in resolution.stack),
         mirrors={prefix: mirror for prefix, mirror in mirrors if any(url.startswith(f"{mirror}/") for url in urls)},
         app=receipt.app,
         checkout=LockedCheckout(name=Path(checkout).name, path=checkout) if checkout else None,
-        shim=plan.shim,
-        spare=plan.spare,
+        shim=resolution.shim,
+        spare=resolution.spare,
         bitsandbytes=receipt.wishes.bitsandbytes,
         guard=receipt.guard,
-        guarded=tuple(name for name in receipt.guarded if name not in plan.stack_names),
-        banned=plan.banned,
-        limits=plan.limits,
-        undeclared=plan.undeclared,
+        guarded=tuple(name for name in receipt.guarded if name not in resolution.stack_names),
+        banned=resolution.banned,
+        limits=resolution.limits,
+        undeclared=resolution.undeclared,
         kept=receipt.kept,
         changes=receipt.changes,
         candidate=replace(
-            candidate, release=replace(candidate.release, requires_dist=by_name(candidate.release.requires_dist))
+            candidate, release=replace(candidate.release, requires_dist=_local_by_name(candidate.release.requires_dist))
         ),
-        recipe=placeless(receipt.recipe),
-        added=replace(placeless(receipt.added), requirements=elsewhere(receipt.added.requirements)),
+        recipe=_without_paths(receipt.recipe),
+        added=replace(_without_paths(receipt.added), requirements=_without_local(receipt.added.requirements)),
     )
     return Lock(packages, with_variables(tool, receipt))
 
 
 def with_variables(tool: LockMetadata, receipt: Receipt) -> LockMetadata:
+    """The table with the receipt's environment variables."""
     override, checkout = receipt.candidate.override, receipt.checkout
     env = {name: value.replace(checkout, CHECKOUT) if checkout else value for name, value in receipt.own_env.items()}
     settings = receipt.settings_env
     return replace(tool, env=({OVERRIDE: override} if override else {}) | env | settings, settings=settings)
 
 
-def _entries(plan: Resolution, receipt: Receipt) -> Iterator[Locked]:
+def _packages(resolution: Resolution, receipt: Receipt) -> Iterator[pylock.Package]:
     versions = {package.name: package.version for package in receipt.packages}
-    for file in plan.stack:
-        yield file_entry(file.name, file.version, file.filename, file.url, file.sha256, file.size)
-    for name, wheel in plan.built_wheels.items():
-        yield with_tool_table(wheel_entry(name, versions[name], Path(wheel)), build=plain(plan.builds[name]))
-    yield from plan.locked
-    yield from map(project_entry, plan.recipe.projects)
+    yield from (entries.from_index(file.name, file) for file in resolution.stack)
+    for name, wheel in resolution.built_wheels.items():
+        yield entries.with_tool_table(
+            entries.from_wheel(name, versions[name], Path(wheel)), build=_plain(resolution.builds[name])
+        )
+    yield from resolution.locked
+    yield from map(entries.from_project, resolution.recipe.projects)
 
 
 def resolution_of(lock: Lock) -> Resolution:
-    """Where a built wheel is missing, what it was built from takes its place."""
+    """What a lock installs. Where a built wheel is missing, what it was built from takes its place."""
     tool = lock.tool
-    by_package = {entry["name"]: _obtainable(entry) for entry in lock.packages}
+    packages: dict[str, pylock.Package] = {package.name: _obtainable(package) for package in lock.packages}
     builds = {
         name: msgspec.convert(job, BuildRequest)
-        for name, entry in by_package.items()
-        if (job := tool_table(entry).get("build")) and missing_files(entry)
+        for name, package in packages.items()
+        if (job := entries.tool_table(package).get("build")) and entries.missing_files(package)
     }
-    projects = tuple(_project(entry, tool) for entry in by_package.values() if "directory" in entry)
+    projects = tuple(_project(name, it.directory, tool) for name, it in packages.items() if it.directory)
     apart = {*tool.stack, *builds, *(project.name for project in projects)}
     derived = {OVERRIDE: tool.candidate.override} | tool.settings
     env = {name: value for name, value in tool.env.items() if derived.get(name) != value}
+    if tool.checkout:
+        env = {name: value.replace(CHECKOUT, tool.checkout.path) for name, value in env.items()}
     return Resolution(
         candidate=tool.candidate,
         recipe=replace(tool.recipe, projects=projects),
-        stack=tuple(stack_file(by_package[name], files_of(by_package[name])[0]) for name in tool.stack),
+        stack=tuple(entries.stack_file(packages[name], files_of(packages[name])[0]) for name in tool.stack),
         spare=tool.spare,
         shim=tool.shim,
-        locked=tuple(entry for name, entry in by_package.items() if name not in apart),
+        locked=tuple(package for name, package in packages.items() if name not in apart),
         builds=builds,
-        built_versions={name: by_package[name].get("version", "") for name in builds},
+        built_versions={name: version_of(packages[name]) for name in builds},
         banned=tool.banned,
         limits=tool.limits,
         undeclared=tool.undeclared,
         changes=tool.changes,
-        env={name: value.replace(CHECKOUT, tool.checkout.path) for name, value in env.items()}
-        if tool.checkout
-        else env,
+        env=env,
     )
 
 
-def _obtainable(entry: Locked) -> Locked:
-    source = tool_table(entry).get("source")
-    return {"name": entry["name"], **source} if source and missing_files(entry) else entry
+def _obtainable(package: pylock.Package) -> pylock.Package:
+    source = entries.source_of(package)
+    return source if source and entries.missing_files(package) else package
 
 
-def _project(entry: Locked, tool: LockMetadata) -> LocalProject:
-    name, folder = entry["name"], entry["directory"]
+def _project(name: str, directory: pylock.PackageDirectory, tool: LockMetadata) -> LocalProject:
     return LocalProject(
         name=name,
-        location=str(Path(folder["path"], folder.get("subdirectory", ""))),
-        editable=folder.get("editable", False),
+        location=str(Path(directory.path, directory.subdirectory or "")),
+        editable=bool(directory.editable),
         isolated=all(one.isolated for one in (*tool.recipe.projects, *tool.added.projects) if one.name == name),
     )
 
 
 def as_text(lock: Lock, base: Path | None = None) -> str:
-    """Paths are written relative to `base`, so that the lock can move together with what it names."""
-    data: Any = scrubbed(plain(lock))
-    places = [place for entry in data["packages"] for place in places_of(entry)]
-    for place in (*places, data["tool"].get("checkout", {})):
-        if base and "path" in place:
-            place["path"] = os.path.relpath(place["path"], base)
-    python = lock.tool.candidate.python.removesuffix("t")
-    standard = lock_text(data["packages"], **{"requires-python": f"=={python}.*"})
-    return f"{standard}\n{tomli_w.dumps({'tool': {'rocmenv': data['tool']}})}"
+    """The lock as TOML, less credentials. With paths relative to `base`, it can move together with what it names."""
+    if base:
+        lock = _with_relative_paths(lock, base)
+    tables: Any = scrubbed(to_table(lock.packages))
+    standard = lock_text(tables, f"=={lock.tool.candidate.python.removesuffix('t')}.*")
+    return f"{standard}\n{tomli_w.dumps({'tool': {'rocmenv': scrubbed(_plain(lock.tool))}})}"
+
+
+def _with_relative_paths(lock: Lock, base: Path) -> Lock:
+    tool, relative = lock.tool, partial(os.path.relpath, start=base)
+    if tool.checkout and tool.checkout.path:
+        tool = replace(tool, checkout=replace(tool.checkout, path=relative(tool.checkout.path)))
+    return Lock(tuple(map_addresses(package, "path", relative) for package in lock.packages), tool)
 
 
 def read_lock(path: Path) -> Lock:
-    """One that rocmenv keeps in a generation. A user's goes through `lock_checks.checked_lock`."""
+    """Read the lock that rocmenv keeps in a generation. A user's goes through `validate.read_valid_lock`."""
     data = read_toml(path)
-    return lock_from(data, tool_of(data, path), path)
+    tool = read_metadata(data, path)
+    return lock_at(path, map(from_table, data["packages"]), tool)
 
 
-def tool_of(data: dict[str, Any], path: Path) -> LockMetadata:
+def read_metadata(data: dict[str, Any], path: Path) -> LockMetadata:
     table = convert(data.get("tool", {}), dict[str, Any], path, "tool").get("rocmenv")
     if table is None:
         summary = f"{path} was not written by `rocmenv lock`, so nothing says which GPUs it is for."
@@ -258,7 +263,8 @@ def tool_of(data: dict[str, Any], path: Path) -> LockMetadata:
     return convert(table, LockMetadata, path, "tool.rocmenv")
 
 
-def lock_from(data: dict[str, Any], tool: LockMetadata, path: Path) -> Lock:
+def lock_at(path: Path, packages: Iterable[pylock.Package], tool: LockMetadata) -> Lock:
+    """The lock that the file at `path` holds, with its paths made absolute."""
     if tool.checkout and tool.checkout.path:
         tool = replace(tool, checkout=replace(tool.checkout, path=str((path.parent / tool.checkout.path).resolve())))
-    return Lock(tuple(with_absolute_paths(entry, path.parent) for entry in data["packages"]), tool)
+    return Lock(tuple(with_absolute_paths(package, path.parent) for package in packages), tool)

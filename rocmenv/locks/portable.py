@@ -1,5 +1,6 @@
 """A bundle's copies of Python and rocmenv, which run from wherever their folder is put."""
 
+import platform
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
@@ -7,13 +8,14 @@ from importlib.metadata import Distribution, distribution
 from pathlib import Path
 
 import msgspec
-from packaging.utils import canonicalize_name
 
 import rocmenv
 from rocmenv.base import process
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import exchange, link_or_copy, replace_file
+from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
+from rocmenv.base.venv import Venv
 from rocmenv.contents.elf import read_elf
 from rocmenv.uv.runner import UV
 
@@ -39,13 +41,13 @@ PYTHONS, TOOL, LAUNCHER = "python", "tool", "rocmenv"  # in a bundle, and in the
 
 
 def write_script(path: Path, command: str) -> None:
-    """`command` finds the script's folder in $here."""
+    """Write a shell script that runs `command`, which finds the script's folder in $here."""
     replace_file(path, _SCRIPT.format(command))
     path.chmod(0o755)
 
 
 def copy_rocmenv(bundle: Path) -> None:
-    """With the Python that runs it now, for which its libraries were compiled."""
+    """Copy rocmenv, its libraries, uv, and the Python that runs it now, for which those libraries were compiled."""
     tool = bundle / TOOL
     shutil.copytree(Path(rocmenv.__file__).parent, tool / "rocmenv", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(tool / "rocmenv" / "__main__.py", tool)
@@ -65,13 +67,13 @@ def copy_rocmenv(bundle: Path) -> None:
 def _with_dependencies(found: Distribution, seen: set[str]) -> Iterator[Distribution]:
     yield found
     for need in parse_requirements(found.requires or ()):
-        if canonicalize_name(need.name) not in seen and (need.marker is None or need.marker.evaluate({"extra": ""})):
-            seen.add(canonicalize_name(need.name))
+        if need.name not in seen and PLATFORM.applies(need, platform.python_version()):
+            seen.add(need.name)
             yield from _with_dependencies(distribution(need.name), seen)
 
 
 def copy_python(interpreter: Path, bundle: Path) -> Path:
-    """Python finds its library from where it is. The system's libraries, such as OpenSSL, stay the node's own."""
+    """Copy a Python into a bundle, and return its executable. System libraries, such as OpenSSL, stay the node's."""
     answer = process.run([interpreter, "-I", "-c", _WHERE]).stdout
     version, *places, multiarch = msgspec.json.decode(answer, type=list[str])
     executable, library, headers = map(Path, places)
@@ -90,14 +92,14 @@ def copy_python(interpreter: Path, bundle: Path) -> Path:
 
 
 def _copy_headers(headers: Path, multiarch: str, destination: Path) -> None:
-    """Triton compiles against them at run time. Debian keeps the real pyconfig.h elsewhere."""
+    """Copy the headers, which Triton compiles against at run time. Debian keeps the real pyconfig.h elsewhere."""
     for folder in (headers, headers.parent / multiarch / headers.name):
         if folder.is_dir():
             shutil.copytree(folder, destination, dirs_exist_ok=True, ignore_dangling_symlinks=True)
 
 
 def _copy_libraries(binaries: Iterable[Path], prefix: Path, multiarch: str, home: Path) -> None:
-    """Those that come with this Python: libpython, and from conda's all that its modules link."""
+    """Copy the libraries that come with this Python: libpython, and from conda's all that its modules link."""
     (home / "lib").mkdir(exist_ok=True)
     folders = (prefix / "lib", prefix / "lib64", prefix / "lib" / multiarch)
     waiting = list(binaries)
@@ -111,7 +113,7 @@ def _copy_libraries(binaries: Iterable[Path], prefix: Path, multiarch: str, home
 
 
 def _copy_executable(executable: Path, copy: Path) -> None:
-    """pyenv's builds look for libpython at the path where they were built."""
+    """Copy the executable with a relative run path. pyenv's builds look for libpython where they were built."""
     elf, content = read_elf(executable), executable.read_bytes()
     runpath = ":".join(elf.runpath).encode() if elf else b""
     if runpath.startswith(b"/") and len(runpath) >= len(_OWN_LIBRARIES):
@@ -121,7 +123,7 @@ def _copy_executable(executable: Path, copy: Path) -> None:
 
 
 def _require_whole(copy: Path, original: Path) -> None:
-    """With no variables, as on a node where no module is loaded."""
+    """Raise unless the copy runs from its own files with no variables set, as on a node with no module loaded."""
     done = process.run([copy, "-IB", "-c", _LOADED], env={})
     outside = [line for line in done.stdout.splitlines() if not Path(line).is_relative_to(copy.parent.parent)]
     if done.returncode or outside:
@@ -131,15 +133,15 @@ def _require_whole(copy: Path, original: Path) -> None:
 
 
 def take_over_bundle(bundle: Path, folder: Path) -> None:
-    """A Python that is there already may be running, and stays."""
+    """Copy a bundle's Pythons and rocmenv into `folder`. A Python that is there already may be running, and stays."""
     for python in (bundle / PYTHONS).iterdir():
         if python.is_dir() and not (folder / PYTHONS / python.name).exists():
-            _put(python, folder / PYTHONS / python.name)
-    _put(bundle / TOOL, folder / TOOL)
+            _replace_tree(python, folder / PYTHONS / python.name)
+    _replace_tree(bundle / TOOL, folder / TOOL)
     link_or_copy(bundle / LAUNCHER, folder / LAUNCHER)
 
 
-def _put(source: Path, destination: Path) -> None:
+def _replace_tree(source: Path, destination: Path) -> None:
     draft = destination.with_name("draft")
     shutil.rmtree(draft, ignore_errors=True)
     shutil.copytree(source, draft, symlinks=True, copy_function=link_or_copy)
@@ -151,8 +153,9 @@ def _put(source: Path, destination: Path) -> None:
 
 
 def link_launcher(folder: Path, venv: Path) -> tuple[str, ...]:
-    """Activation then puts an adopted rocmenv on PATH. Gives what was added to the venv."""
-    if not (folder / LAUNCHER).exists() or (venv / "bin" / LAUNCHER).exists():
+    """Link an adopted rocmenv into the venv, so that activation puts it on PATH. Returns what was added."""
+    link = Venv(venv).scripts / LAUNCHER
+    if not (folder / LAUNCHER).exists() or link.exists():
         return ()
-    (venv / "bin" / LAUNCHER).symlink_to(folder / LAUNCHER)
-    return (f"bin/{LAUNCHER}",)
+    link.symlink_to(folder / LAUNCHER)
+    return (link.relative_to(venv).as_posix(),)

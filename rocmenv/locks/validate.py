@@ -1,11 +1,12 @@
 """Reads a user's lock: names its first mistake by key, and gives its addresses as this machine reaches them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
-from packaging.pylock import Pylock, PylockValidationError
+from packaging.pylock import Package, Pylock, PylockValidationError
 
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import UsageError
@@ -13,10 +14,9 @@ from rocmenv.base.text import convert, read_toml
 from rocmenv.catalog.profiles import validate_profile
 from rocmenv.catalog.rules import Rules
 from rocmenv.config.config import IndexConfig
-from rocmenv.install.compile import places_of
-from rocmenv.install.resolution import Locked, files_of
-from rocmenv.locks.entries import tool_table
-from rocmenv.locks.format import Lock, lock_from, tool_of
+from rocmenv.install.lockfile import address_of, files_of, map_addresses, version_of
+from rocmenv.locks.entries import source_of, tool_table, with_source
+from rocmenv.locks.format import Lock, lock_at, read_metadata
 from rocmenv.plan.models import BuildRequest
 from rocmenv.plan.profile import with_mirrors
 from rocmenv.session import Session
@@ -24,52 +24,47 @@ from rocmenv.session import Session
 Mistake = tuple[str, str]  # the key, and what is wrong with it
 
 
-def checked_lock(path: Path, rules: Rules) -> Lock:
+def read_valid_lock(path: Path, rules: Rules) -> Lock:
     data = read_toml(path)
-    tool = tool_of(data, path)
-    _require_standard(data, path)
-    for number, entry in enumerate(data["packages"]):
-        _require_note(entry, f"packages[{number}].tool.rocmenv", path)
+    tool = read_metadata(data, path)
+    packages = _parse_packages(data, path)
+    for number, package in enumerate(packages):
+        _validate_tool_table(package, f"packages[{number}].tool.rocmenv", path)
     if tool.profile:
         validate_profile(tool.profile, path)
-    lock = lock_from(data, tool, path)
-    for key, problem in (*_repeated(lock), *_against_stack(lock, rules)):
+    lock = lock_at(path, packages, tool)
+    for key, problem in _mistakes(lock, rules):
         raise _invalid(path, key, problem)
     return lock
 
 
 def _invalid(path: Path, key: str, problem: str) -> UsageError:
     hint = "Correct that key, or write the lock again with `rocmenv lock`."
-    return UsageError("invalid-entry", f"{path}: {key}: {problem.rstrip('.')}.", hint)
+    return UsageError("invalid-package", f"{path}: {key}: {problem.rstrip('.')}.", hint)
 
 
-def _require_standard(data: Locked, path: Path, key: str = "") -> None:
+def _parse_packages(data: dict[str, Any], path: Path, key: str = "") -> Sequence[Package]:
     try:
-        Pylock.from_dict(data)
+        return Pylock.from_dict(data).packages
     except PylockValidationError as error:
         raise _invalid(path, key or error.context or "lock-version", error.message) from error
 
 
-def _require_note(entry: Locked, key: str, path: Path) -> None:
-    note = convert(tool_table(entry), dict[str, Locked], path, key)
-    if "build" in note:
-        convert(note["build"], BuildRequest, path, f"{key}.build")
-    if "source" in note:
-        packages = [{"name": entry["name"], **note["source"]}]
-        _require_standard({"lock-version": "1.0", "created-by": "", "packages": packages}, path, f"{key}.source")
+def _validate_tool_table(package: Package, key: str, path: Path) -> None:
+    table = convert(tool_table(package), dict[str, dict[str, Any]], path, key)
+    if "build" in table:
+        convert(table["build"], BuildRequest, path, f"{key}.build")
+    if "source" in table:
+        packages = [{"name": package.name, **table["source"]}]
+        _parse_packages({"lock-version": "1.0", "created-by": "", "packages": packages}, path, f"{key}.source")
 
 
-def _repeated(lock: Lock) -> Iterator[Mistake]:
-    seen = set()
-    for number, entry in enumerate(lock.packages):
-        if entry["name"] in seen:
-            yield f"packages[{number}].name", f"{entry['name']} is listed twice"
-        seen.add(entry["name"])
-
-
-def _against_stack(lock: Lock, rules: Rules) -> Iterator[Mistake]:
+def _mistakes(lock: Lock, rules: Rules) -> Iterator[Mistake]:
     tool, candidate = lock.tool, lock.tool.candidate
-    numbers = {entry["name"]: number for number, entry in enumerate(lock.packages)}
+    numbers: dict[str, int] = {}
+    for number, package in enumerate(lock.packages):
+        if numbers.setdefault(package.name, number) != number:
+            yield f"packages[{number}].name", f"{package.name} is listed twice"
     for name in tool.stack:
         if name not in numbers:
             yield "tool.rocmenv.stack", f"{name} is not among the packages"
@@ -80,27 +75,33 @@ def _against_stack(lock: Lock, rules: Rules) -> Iterator[Mistake]:
         yield "tool.rocmenv.gpus", f"the wheels were chosen for {', '.join(kernels) or 'the CPU'}"
 
 
-def _unfit_for_stack(entry: Locked, lock: Lock, rules: Rules) -> str:
-    name, files, stack = entry["name"], files_of(entry), lock.tool.candidate.stack
-    if len(files) != 1 or "sha256" not in files[0]["hashes"] or "version" not in entry:
+def _unfit_for_stack(package: Package, lock: Lock, rules: Rules) -> str:
+    name, files, stack = package.name, files_of(package), lock.tool.candidate.stack
+    if len(files) != 1 or "sha256" not in files[0].hashes or not package.version:
         return f"{name} is part of the stack, so it needs a version and one file, with its sha256"
-    if name == "torch" and stack.local and entry["version"] != stack.name:
-        return f"torch {entry['version']} is not the stack's {stack.name}"
-    filename = files[0].get("url", files[0].get("path", "")).rpartition("/")[2]
+    if name == "torch" and stack.local and version_of(package) != stack.name:
+        return f"torch {package.version} is not the stack's {stack.name}"
+    filename = address_of(files[0]).rpartition("/")[2]
     return f"{filename} is a CUDA build" if rules.is_cuda_url(filename) else ""
 
 
 def with_mirrored_urls(lock: Lock, session: Session) -> Lock:
-    """A mirror's password goes only to uv: the stack's addresses are written into the guard."""
+    """The lock with its URLs as this machine reaches them.
+
+    A mirror's password goes only to uv: the stack's addresses are written into the guard.
+    """
     tool, bare = lock.tool, session.index.transport.remember_credentials
     reroute = partial(_rerouted, session.config, tool.mirrors.items())
-    for entry in lock.packages:
-        for place in (*places_of(entry), *places_of(tool_table(entry).get("source", {}))):
-            if "url" in place:
-                place["url"] = bare(reroute(place["url"])) if entry["name"] in tool.stack else reroute(place["url"])
+
+    def mirrored(package: Package) -> Package:
+        if source := source_of(package):
+            package = with_source(package, mirrored(source))
+        package = map_addresses(package, "url", reroute)
+        return map_addresses(package, "url", bare) if package.name in tool.stack else package
+
     spare = tuple(replace(file, url=bare(reroute(file.url))) for file in tool.spare)
     recipe = replace(tool.recipe, requirements=with_mirrors(tool.recipe.requirements, reroute))
-    return replace(lock, tool=replace(tool, spare=spare, recipe=recipe))
+    return Lock(tuple(map(mirrored, lock.packages)), replace(tool, spare=spare, recipe=recipe))
 
 
 def unmirrored(url: str, mirrors: Collection[tuple[str, str]]) -> str:
@@ -108,9 +109,9 @@ def unmirrored(url: str, mirrors: Collection[tuple[str, str]]) -> str:
     return IndexConfig(mirrors=backwards).mirrored(without_credentials(url))
 
 
-def _rerouted(sources: IndexConfig, used: Collection[tuple[str, str]], url: str) -> str:
-    """A mirror of the catalog's address also replaces the mirror that the lock's maker used for it."""
+def _rerouted(config: IndexConfig, used: Collection[tuple[str, str]], url: str) -> str:
+    """The URL at this machine's mirror, which also replaces the mirror that the lock's maker used for it."""
     for known_as in (url, unmirrored(url, used)):
-        if (found := sources.mirrored(known_as)) != known_as:
+        if (found := config.mirrored(known_as)) != known_as:
             return found
     return url

@@ -17,11 +17,11 @@ from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions
 from rocmenv.install.resolution import Resolution
 from rocmenv.install.resolver import reject_cuda
 from rocmenv.installables.request import Goal
-from rocmenv.locks.checkout import checkout_path, obtain_checkout, other_commit, with_checkout_at
+from rocmenv.locks.checkout import checkout_path, commit_warnings, obtain_checkout, with_checkout_at
 from rocmenv.locks.entries import missing_files
 from rocmenv.locks.format import Lock, LockMetadata, as_toml, resolution_of
 from rocmenv.locks.portable import LAUNCHER, take_over_bundle
-from rocmenv.locks.validate import checked_lock, with_mirrored_urls
+from rocmenv.locks.validate import read_valid_lock, with_mirrored_urls
 from rocmenv.plan.models import Hardware, RequirementSet, StackRequest
 from rocmenv.plan.stacks import unmet_options
 from rocmenv.session import Session
@@ -42,10 +42,11 @@ from rocmenv.workflows.transaction import Proposal
 def resolve_lock(
     request: Request, generations: Generations, options: SetupOptions, session: Session
 ) -> Proposal | None:
+    """Propose what a lock holds. None if the environment already holds it."""
     generations.require_free()
     venv, path, rules = generations.current, Path(request.paths[0]), session.catalog.rules
     previous = read_receipt(venv) if venv else None
-    lock = with_mirrored_urls(checked_lock(path, rules), session)
+    lock = with_mirrored_urls(read_valid_lock(path, rules), session)
     goal = _select_goal(request, lock.tool, generations, previous, options, session)
     if venv and previous and satisfies_request(previous, request) and not changed_inputs(previous):
         goal, damage = replace(goal, request=previous.request), find_damage(venv, previous)
@@ -58,16 +59,16 @@ def resolve_lock(
             return resolve_recorded(generations, options, session)
 
     tool, checkout = lock.tool, checkout_path(lock, goal.request.checkout)
-    resolution = resolution_of(with_checkout_at(lock, checkout) if checkout else lock)
+    resolution = resolution_of(with_checkout_at(lock, tool.checkout, checkout) if tool.checkout and checkout else lock)
     _require_files(lock, resolution, path, checkout)
-    reject_cuda(resolution, rules)
+    reject_cuda(resolution.locked, rules)
     python = adopted = goal.interpreters.get(tool.candidate.python)
     if tool.python and "/" not in options.python:
         python, adopted = path.parent / tool.python, generations.brought / tool.python  # copied there by `prepare`
     readiness, resolution = Readiness(goal.hardware, options, session), replace(resolution, python=python)
     readiness.require(resolution)
     warnings = [] if goal.explicit_gpu else list(host_warnings(session))
-    warnings += other_commit(tool.checkout, checkout) if tool.checkout and checkout else []
+    warnings += commit_warnings(tool.checkout, checkout) if tool.checkout and checkout else []
     if tool.app and not tool.profile and not session.catalog.profiles.get(tool.app):
         warnings.append(f"This rocmenv has no profile {tool.app}, so its files and checks are left out.")
     return Proposal(
@@ -86,24 +87,26 @@ def _select_goal(
     options: SetupOptions,
     session: Session,
 ) -> Goal:
-    hardware, explicit = hardware_for(tool, options.gpu, previous, session)
+    hardware, explicit = _select_hardware(tool, options.gpu, previous, session)
     require_usable_path(generations.link, on_gpu=bool(tool.gpus))
     bitsandbytes = options.bitsandbytes or tool.bitsandbytes
     asked = StackRequest(python=options.python, rocm=options.rocm, torch=options.torch, bitsandbytes=bitsandbytes)
     wishes, interpreters = with_interpreters(asked, generations.current)
-    require_granted(tool, wishes, upgrade=options.upgrade)
+    _require_options_met(tool, wishes, upgrade=options.upgrade)
     return Goal(request=request, hardware=hardware, explicit_gpu=explicit, wishes=wishes, interpreters=interpreters)
 
 
 def _has_additions(venv: Path, receipt: Receipt, lock: Lock, rules: Rules) -> bool:
-    others = versions_in(venv).keys() - {entry["name"] for entry in lock.packages} - {*receipt.guarded, *receipt.banned}
+    others = (
+        versions_in(venv).keys() - {package.name for package in lock.packages} - {*receipt.guarded, *receipt.banned}
+    )
     is_added = any(not (rules.is_family(name) or rules.is_cuda_runtime(name)) for name in others)
     return is_added and Path(receipt.checkout or "/").exists()
 
 
 def _require_files(lock: Lock, resolution: Resolution, path: Path, checkout: Path | None) -> None:
-    needed = (*resolution.locked, *(entry for entry in lock.packages if entry["name"] in lock.tool.stack))
-    files = [file for entry in needed for file in missing_files(entry)]
+    needed = (*resolution.locked, *(package for package in lock.packages if package.name in lock.tool.stack))
+    files = [file for package in needed for file in missing_files(package)]
     files += [path.parent / lock.tool.python, *(_build_file(Path(one.location)) for one in resolution.recipe.projects)]
     to_come = checkout if checkout and not checkout.exists() else None
     for file in files:
@@ -156,34 +159,33 @@ def _prepare(tool: LockMetadata, path: Path, checkout: Path | None, generations:
 
 
 def _build_file(project: Path) -> Path:
-    """The folder alone proves nothing, since it is often the lock's own."""
+    """The file that shows a project to be there. Its folder proves nothing, since that is often the lock's own."""
     return project / ("setup.py" if (project / "setup.py").exists() else "pyproject.toml")
 
 
-def _with_projects(recipe: RequirementSet, plan: Resolution) -> RequirementSet:
-    """A project that came as a wheel has no place any more, and is among the kept packages."""
-    here = {project.name: project for project in plan.recipe.projects}
+def _with_projects(recipe: RequirementSet, resolution: Resolution) -> RequirementSet:
+    """The requirements with each project's location here. One that came as a wheel is among the kept packages."""
+    here = {project.name: project for project in resolution.recipe.projects}
     projects = (here.get(project.name, project) for project in recipe.projects)
     return replace(recipe, projects=tuple(project for project in projects if project.location))
 
 
-def hardware_for(
-    tool: LockMetadata, typed: str | None, earlier: Receipt | None, session: Session
+def _select_hardware(
+    tool: LockMetadata, gpu: str | None, previous: Receipt | None, session: Session
 ) -> tuple[Hardware, bool]:
-    """The environment serves all of the lock's GPUs, whichever of them this machine has."""
-    if typed is None and not session.machine.selected:
-        was_named = earlier and earlier.explicit_gpu and set(earlier.hardware.targets) == set(tool.gpus)
+    """The lock's GPUs, all of them whichever this machine has, and whether they count as named by the user."""
+    if gpu is None and not session.machine.selected:
+        was_named = previous and previous.explicit_gpu and set(previous.hardware.targets) == set(tool.gpus)
         if not tool.gpus or was_named:
             return Hardware(targets=tool.gpus, gpu_count=len(tool.gpus) or 1), True
         _explain_no_gpu(tool, session)
-    (here, explicit), stack = select_hardware(typed, None, session), tool.candidate.stack
+    (here, explicit), stack = select_hardware(gpu, None, session), tool.candidate.stack
     if not set(here.targets) <= set(tool.gpus) or bool(here.targets) != bool(tool.gpus):
         raise _other_gpus(here.targets, tool.gpus)
     if stack.torch and not glibc_allows(here.glibc, stack.glibc):
         summary = f"The lock's torch {stack.name} needs glibc {stack.glibc}, and this machine has {here.glibc}."
-        raise RocmenvError(
-            "lock-for-other-system", summary, "Set up on this machine and lock that, or use a container."
-        )
+        hint = "Set up on this machine and lock that, or use a container."
+        raise RocmenvError("lock-for-other-system", summary, hint)
     return replace(here, targets=tool.gpus), explicit or set(here.targets) != set(tool.gpus)
 
 
@@ -203,7 +205,7 @@ def _other_gpus(here: tuple[str, ...], made_for: tuple[str, ...]) -> RocmenvErro
     return RocmenvError("lock-for-other-gpus", summary, f"Set up with `--gpu {wanted}` and lock that. {anyway}")
 
 
-def require_granted(tool: LockMetadata, wishes: StackRequest, *, upgrade: bool) -> None:
+def _require_options_met(tool: LockMetadata, wishes: StackRequest, *, upgrade: bool) -> None:
     candidate, stack = tool.candidate, tool.candidate.stack
     agrees = {"--bitsandbytes": wishes.bitsandbytes == tool.bitsandbytes, "--upgrade": not upgrade}
     if against := [*unmet_options(candidate, wishes), *(option for option, holds in agrees.items() if not holds)]:

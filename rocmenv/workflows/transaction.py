@@ -36,7 +36,8 @@ from rocmenv.environment.user_files import carry_over
 from rocmenv.environment.variables import link_dxg_library, write_hook
 from rocmenv.host.detect import read_machine
 from rocmenv.install.installer import Installer, require_space
-from rocmenv.install.resolution import Resolution, bans, files_of
+from rocmenv.install.lockfile import files_of
+from rocmenv.install.resolution import Resolution, bans
 from rocmenv.install.stack import built_as_wheel
 from rocmenv.locks.format import as_text, lock_of
 from rocmenv.locks.portable import link_launcher

@@ -6,12 +6,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
-from rocmenv.install.uv import Uv
-from rocmenv.progress import Progress
-from rocmenv.settings import Sources
+from rocmenv.uv.runner import Uv
+from rocmenv.base.results import Reporter
+from rocmenv.config.config import IndexConfig
 
 sys.setswitchinterval(1e-6)
-uv, ready = Uv(Sources(index_url="file:///none"), Progress()), Barrier(8)
+uv, ready = Uv(IndexConfig(index_url="file:///none"), Reporter()), Barrier(8)
 
 
 def version(_):
