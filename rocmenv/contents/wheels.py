@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from rocmenv.base.errors import RocmenvError
@@ -96,11 +95,6 @@ def _members(distribution: Distribution) -> Iterator[tuple[str, Path]]:
 def _content(name: str, path: Path) -> Path | bytes:
     """A member's file, or for a script, its text without the path of this venv's Python."""
     return re.sub(rb"\A#!\S*python[\d.]*", b"#!python", path.read_bytes()) if ".data/scripts/" in name else path
-
-
-def wheel_tags(filename: str) -> frozenset[Tag]:
-    """The tags in a wheel's name, and none for any other file. An index may list names that are otherwise invalid."""
-    return parse_tag("-".join(filename[:-4].split("-")[-3:])) if filename.endswith(".whl") else frozenset()
 
 
 def tag_of(info: Path) -> str:

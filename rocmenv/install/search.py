@@ -14,7 +14,6 @@ from packaging.requirements import Requirement
 from rocmenv.base.errors import CandidateError, NetworkError, NotOnIndexError, PythonUnavailableError, RocmenvError
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
-from rocmenv.contents.wheels import wheel_tags
 from rocmenv.indexes.releases import torch_builds
 from rocmenv.indexes.wheel_cache import store_folder
 from rocmenv.install.installer import Installer, require_space
@@ -146,7 +145,7 @@ class Search:
 
     def _wheel_pythons(self, name: str, version: str) -> set[str]:
         files = (file for file in self.session.index.ordinary_files(name) if file.version == version)
-        abis = (tag.abi for file in files for tag in wheel_tags(file.filename) if PLATFORM.supports([tag]))
+        abis = (tag.abi for file in files for tag in file.wheel_tags if PLATFORM.supports([tag]))
         return {f"3.{match[1]}" for abi in abis if (match := re.fullmatch(r"cp3(\d+t?)m?", abi))}
 
     def _with_fallback_warning(self, candidate: Candidate) -> Candidate:

@@ -19,7 +19,6 @@ from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements, version_matches
 from rocmenv.catalog.rules import Rules
 from rocmenv.catalog.stacks import COMPANIONS, Stack
-from rocmenv.contents.wheels import wheel_tags
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
 from rocmenv.indexes.metadata import MetadataUnavailableError
@@ -168,7 +167,7 @@ class StackIndex:
         if not url:
             raise UnsolvableError("unsolvable", f"{need.name} is required, but this environment has no ROCm stack.")
         files = self._client.files(url, need.name)
-        usable = (it for it in files if not it.is_wheel or PLATFORM.supports(wheel_tags(it.filename), self._python))
+        usable = (it for it in files if not it.is_wheel or PLATFORM.supports(it.wheel_tags, self._python))
         suitable = [file for file in usable if version_matches(file.version, str(need.specifier))]
         if need.name in COMPANIONS:
             suitable = [file for file in suitable if file.version.partition("+")[2] == self._stack.local]

@@ -3,29 +3,18 @@
 import hashlib
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.pylock import Package
 
-from rocmenv.base import process
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import data_dir, file_sha256
-from rocmenv.indexes.git import fetch_commit
+from rocmenv.indexes.git import fetch_commit, git_output, landing
 from rocmenv.install.lockfile import map_addresses
 from rocmenv.locks.format import Lock, LockedCheckout
 from rocmenv.locks.validate import unmirrored
 from rocmenv.session import Session
-
-
-def _git(folder: Path, *args: str) -> str:
-    """Git's output. Empty on failure, and for a folder that only lies inside some other repository."""
-    if not (shutil.which("git") and (folder / ".git").exists()):
-        return ""
-    environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    done = process.run(["git", *args], cwd=folder, env=environ)
-    return "" if done.returncode else done.stdout.removesuffix("\n")
 
 
 def _is_project_in(folder: str, package: Package) -> bool:
@@ -38,14 +27,14 @@ def recorded_checkout(lock: Lock, base: Path, session: Session) -> tuple[LockedC
     if not (checkout := lock.tool.checkout):
         return None, []
     folder = Path(checkout.path)
-    url = unmirrored(_git(folder, "config", "remote.origin.url"), session.config.mirrors)
-    commit = _git(folder, "rev-parse", "HEAD")
+    url = unmirrored(git_output(folder, "config", "remote.origin.url"), session.config.mirrors)
+    commit = git_output(folder, "rev-parse", "HEAD")
     if folder.is_relative_to(base) and not folder.is_relative_to(data_dir().resolve()):
         return replace(checkout, name=lock.tool.app or checkout.name), []
     warnings = []
     if not (url and commit):
         warnings.append(f"{folder} has no origin to fetch it from, so `setup` will need --checkout.")
-    elif _git(folder, "status", "--porcelain", "--untracked-files=no"):
+    elif git_output(folder, "status", "--porcelain", "--untracked-files=no"):
         warnings.append(f"The lock names commit {commit[:12]}, and so lacks the changes in {folder}.")
     holds_projects = any(_is_project_in(checkout.path, package) for package in lock.packages)
     return replace(checkout, path=checkout.path if holds_projects else "", url=url, commit=commit), warnings
@@ -54,7 +43,7 @@ def recorded_checkout(lock: Lock, base: Path, session: Session) -> tuple[LockedC
 def copy_checkout(checkout: LockedCheckout, destination: Path) -> LockedCheckout:
     """Copy what git tracks into a bundle. Models, outputs and tokens lie beside it, and stay behind."""
     folder, digest = Path(checkout.path), hashlib.sha256()
-    names = _git(folder, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
+    names = git_output(folder, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
     if not names:
         summary = f"{folder} is not a git checkout, so its code cannot be told from your models and outputs."
         raise RocmenvError("no-checkout", summary, "Run `git init` there, and `git add` the code.")
@@ -83,13 +72,13 @@ def checkout_path(lock: Lock, own: str) -> Path | None:
         summary = f"{lock.tool.app} runs from a checkout, and {named} is not here."
         raise UsageError("no-checkout", summary, "Clone it, and name the clone with --checkout.")
     folder = (data_dir() / "checkouts").resolve()
-    if _git(folder / checkout.name, "rev-parse", "HEAD") == checkout.commit:
+    if git_output(folder / checkout.name, "rev-parse", "HEAD") == checkout.commit:
         return folder / checkout.name
     return folder / f"{checkout.name.removesuffix(f'-{checkout.commit[:12]}')}-{checkout.commit[:12]}"
 
 
 def commit_warnings(checkout: LockedCheckout, folder: Path) -> list[str]:
-    commit = _git(folder, "rev-parse", "HEAD") if checkout.url else ""
+    commit = git_output(folder, "rev-parse", "HEAD") if checkout.url else ""
     if commit in ("", checkout.commit):
         return []
     return [f"{folder} is at commit {commit[:12]}, and the lock was made at {checkout.commit[:12]}."]
@@ -109,12 +98,10 @@ def obtain_checkout(checkout: LockedCheckout, folder: Path, session: Session) ->
     """Fetch or copy the checkout unless it is there. It appears only when whole."""
     if folder.exists():
         return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as landing:
-        draft, config = Path(landing, "checkout"), session.config
+    config = session.config
+    with landing(folder) as draft:
         if checkout.url:
             session.reporter.step(f"Fetching {checkout.url}")
             fetch_commit(config.mirrored(checkout.url), checkout.commit, draft, session.reporter, config.mirrors)
         else:
             shutil.copytree(checkout.path, draft, symlinks=True)
-        draft.rename(folder)

@@ -15,7 +15,7 @@ from rocmenv.base.credentials import MASK
 from rocmenv.base.errors import NetworkError, RocmenvError
 from rocmenv.base.files import file_sha256, url_path
 from rocmenv.contents.distributions import Distribution
-from rocmenv.contents.wheels import repack, tag_of, wheel_tags
+from rocmenv.contents.wheels import repack, tag_of
 from rocmenv.indexes.pages import IndexFile
 from rocmenv.indexes.wheel_cache import StackFile, stored_name
 from rocmenv.install.lockfile import File, files_of, from_table, index_file, to_table
@@ -73,7 +73,7 @@ def from_installed(found: Distribution, session: Session) -> Package:
     except NetworkError:
         files = []
     tags = parse_tag(tag_of(found.path)) if (found.path / "WHEEL").exists() else frozenset()
-    same = next((file for file in files if tags & wheel_tags(file.filename)), None)
+    same = next((file for file in files if tags & file.wheel_tags), None)
     return from_index(found.name, same) if same else as_wheel(found)
 
 

@@ -14,7 +14,7 @@ from rocmenv.base.errors import UsageError
 from rocmenv.base.files import link_or_copy, replace_file, scratch_folder
 from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import Distribution
-from rocmenv.contents.wheels import repack, tag_of, wheel_tags
+from rocmenv.contents.wheels import repack, tag_of
 from rocmenv.environment.locate import name_of
 from rocmenv.install.lockfile import File, files_of, index_file
 from rocmenv.installables.request import BUNDLE_LOCK
@@ -106,7 +106,7 @@ def _gather_wheels(folder: Path, snapshot: Snapshot) -> tuple[Package, ...]:
 def _installed_wheel(package: Package, installed: Distribution) -> File | None:
     """Of the wheels that uv could choose from, the one that it took. A wheel's name may not repeat its tags exactly."""
     usable = (file for file in files_of(package) if not lost_its_token(file))
-    wheels = [(tags, file) for file in usable if (tags := wheel_tags(index_file(package, file).filename))]
+    wheels = [(tags, file) for file in usable if (tags := index_file(package, file).wheel_tags)]
     if len(wheels) < 2:
         return wheels[0][1] if wheels else None
     wanted = _parts(parse_tag(tag_of(installed.path)))
