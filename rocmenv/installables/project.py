@@ -11,7 +11,6 @@ from rocmenv.installables.application import Application
 from rocmenv.installables.base import Installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.profile import own_extras
-from rocmenv.projects.backend import inspector
 from rocmenv.projects.project import Project
 from rocmenv.projects.pyproject import REQUIREMENTS_FILE, checkout_profile, is_project, package_profile
 from rocmenv.projects.reader import Reader, read_requirement_lines
@@ -50,13 +49,14 @@ def _installable(project: Project, goal: Goal, session: Session) -> Installable:
 
 
 def read_folder(path: Path, extras: Iterable[str], session: Session) -> Project:
+    """Read a project's folder. Extras that only its profile knows are passed on to the profile."""
     if not is_project(path) and not (path / REQUIREMENTS_FILE).is_file():
         summary = f"{path} has no pyproject.toml, setup.py or {REQUIREMENTS_FILE}."
         raise UsageError("not-a-project", summary, "Give the project's top folder, or a requirements file with -r.")
     wanted = tuple(sorted({canonicalize_name(extra) for extra in extras}))
-    reader = Reader(session.catalog.rules, inspector(session))
-    declared = reader.declared(path.resolve())
-    app = package_profile(declared.name, session.catalog.profiles)
-    for_profile = set(own_extras(app) if app else ()) - set(declared.extras)
-    reader.read_folder(declared.folder, tuple(extra for extra in wanted if extra not in for_profile))
-    return reader.finish(declared.name or declared.folder.name, wanted)
+    reader = Reader(session)
+    metadata = reader.metadata(path.resolve())
+    profile = package_profile(metadata.name, session.catalog.profiles)
+    for_profile = set(own_extras(profile) if profile else ()) - set(metadata.extras)
+    reader.read_folder(metadata.folder, tuple(extra for extra in wanted if extra not in for_profile))
+    return reader.finish(metadata.name or metadata.folder.name, wanted)

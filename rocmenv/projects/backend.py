@@ -5,9 +5,7 @@ import re
 import shutil
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import mkdtemp
@@ -23,9 +21,10 @@ from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import scratch_folder
 from rocmenv.base.text import read_text
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.rules import Rules, requirement_for_import
 from rocmenv.projects.entries import ParsedRequirement, can_apply, parse_entry
-from rocmenv.projects.metadata import BuildSystem, Inspect, ProjectMetadata, shown
+from rocmenv.projects.metadata import BuildSystem, ProjectMetadata, display_path
 from rocmenv.projects.pyproject import merge_extras
 from rocmenv.session import Session
 from rocmenv.uv.runner import write_lines
@@ -37,8 +36,6 @@ PRETENDED_PATCH = 999
 _ECHOED_PIN = re.compile(rf"(?:[=~>]=|===)\s*\d+\.\d+\.{PRETENDED_PATCH}\b[\w.+]*,?")
 _SHOWN_LINES = 8
 _SCRIPT = Path(__file__).with_name("ask_backend.py")
-
-InstallTools = Callable[[Sequence[str], Path], None]  # requirements, and the folder that they go into
 
 _INSTALLERS = ("pip", "pip3", "uv", "conda", "mamba")
 _NOT_INHERITED = ("PIP_", "UV_", "GIT_", "VIRTUAL_ENV")
@@ -70,53 +67,63 @@ class _Answer(Struct, frozen=True):
     opened: tuple[str, ...] = ()
 
 
-class Backend:
-    """One project's. `facts` are what pretended modules say, by dotted name; `scratch` is an empty folder."""
+def ask_backend(metadata: ProjectMetadata, session: Session) -> ProjectMetadata:
+    """Complete a project's metadata with what only its setup.py or build backend knows."""
+    session.reporter.step(f"Asking {display_path(metadata.file)} for its dependencies")
+    with scratch_folder() as scratch:
+        return _Backend(metadata, session, scratch).ask()
 
-    def __init__(self, declared: ProjectMetadata, rules: Rules, facts: Mapping[str, object], scratch: Path) -> None:
-        self._declared, self._rules, self._facts, self._scratch = declared, rules, facts, scratch
-        self._system = declared.build_system or BuildSystem()
+
+class _Backend:
+    def __init__(self, metadata: ProjectMetadata, session: Session, scratch: Path) -> None:
+        self._metadata, self._session, self._scratch = metadata, session, scratch
+        self._rules = rules = session.catalog.rules
+        self._system = metadata.build_system or BuildSystem()
         self._root = scratch / "root"
-        self._shadow = make_temp_copy(declared.folder, self._root)
-        wanted = build_requirements(replace(declared, build_system=self._system))
+        self._copy = make_temp_copy(metadata.folder, self._root)
+        wanted = _build_requirements(replace(metadata, build_system=self._system))
         self._tools = [entry.text for entry in wanted if not rules.could_bring_cuda(entry.name)]
         self._pretended = [entry.name.replace("-", "_") for entry in wanted if rules.could_bring_cuda(entry.name)]
         self._undeclared: list[str] = []
 
-    def ask(self, install: InstallTools) -> ProjectMetadata:
-        """Tries again for each module that is missing: a known one is installed, and any other is pretended."""
-        folders: dict[tuple[str, ...], Path] = {}
+    def ask(self) -> ProjectMetadata:
+        """Run the backend, and again for each missing module: a known one is installed, and any other pretended."""
+        tools = self._install_tools()
         while True:
-            tools = tuple(self._tools)
-            if tools not in folders:
-                folders[tools] = Path(mkdtemp(dir=self._scratch))
-                install(tools, folders[tools])
-            answer, output = self._run(folders[tools])
+            answer, output = self._run(tools)
             if answer.name not in ("", "UNKNOWN"):
                 return self._completed(answer)
             if answer.missing in ("", *self._undeclared) or len(self._undeclared) == MAX_MISSING_MODULES:
                 raise self._failure("It gives the project no name." if answer.name else output)
-            self._supply(answer.missing)
+            self._undeclared.append(answer.missing)
+            requirement = requirement_for_import(answer.missing)
+            if requirement and not self._rules.could_bring_cuda(requirement):
+                self._tools.append(requirement)
+                tools = self._install_tools()
+            else:
+                self._pretended.append(answer.missing)
 
-    def _supply(self, module: str) -> None:
-        self._undeclared.append(module)
-        requirement = requirement_for_import(module)
-        if requirement and not self._rules.could_bring_cuda(requirement):
-            self._tools.append(requirement)
-        else:
-            self._pretended.append(module)
+    def _install_tools(self) -> Path:
+        """Install the build tools into a new folder. Wheels only: a build's own needs would escape the exclusions."""
+        target = Path(mkdtemp(dir=self._scratch))
+        files = ["-r", write_lines(self._scratch / "tools.txt", self._tools)]
+        files += ["--excludes", write_lines(self._scratch / "excluded.txt", sorted(self._rules.kept_from_builds))]
+        self._session.uv.run(
+            ["pip", "install", "--python", sys.executable, "--target", target, "--only-binary", ":all:", *files],
+            doing="installing the project's build tools",
+        )
+        return target
 
     def _run(self, tools: Path) -> tuple[_Answer, str]:
         request, answer = self._scratch / "request.json", self._scratch / "answer.json"
         system = {"backend": self._system.build_backend, "backend_path": self._system.backend_path}
-        request.write_bytes(
-            msgspec.json.encode({"tools": str(tools), "pretend": self._pretended, "facts": self._facts, **system})
-        )
+        pretence = {"pretend": self._pretended, "facts": _torch_facts(self._session)}
+        request.write_bytes(msgspec.json.encode({"tools": str(tools), **system, **pretence}))
         answer.write_text("{}")
         done = process.run(
             [sys.executable, "-I", "-S", "-X", "utf8", _SCRIPT, request, answer],
-            env=script_environment(tools, self._scratch),
-            cwd=self._shadow,
+            env=_script_environ(tools, self._scratch),
+            cwd=self._copy,
             timeout=TIME_LIMIT_SECONDS,
         )
         if done.timed_out:
@@ -124,26 +131,26 @@ class Backend:
         return msgspec.json.decode(answer.read_bytes(), type=_Answer), done.stdout + done.stderr
 
     def _completed(self, answer: _Answer) -> ProjectMetadata:
-        declared = self._declared
+        metadata = self._metadata
         supplied = tuple(filter(None, map(requirement_for_import, self._undeclared)))
-        opened = (Path(self._real(path)) for path in answer.opened if path.startswith(f"{self._root}/"))
+        opened = (Path(self._without_root(path)) for path in answer.opened if path.startswith(f"{self._root}/"))
         return replace(
-            declared,
+            metadata,
             name=canonicalize_name(answer.name),
             requires_python=answer.requires_python,
-            dependencies=tuple(_ECHOED_PIN.sub("", self._real(text)) for text in answer.requires_dist),
-            extras=merge_extras([*((extra, ()) for extra in answer.extras if extra), *declared.extras.items()]),
-            build_system=declared.build_system and replace(self._system, requires=self._system.requires + supplied),
+            dependencies=tuple(_ECHOED_PIN.sub("", self._without_root(text)) for text in answer.requires_dist),
+            extras=merge_extras([*((extra, ()) for extra in answer.extras if extra), *metadata.extras.items()]),
+            build_system=metadata.build_system and replace(self._system, requires=self._system.requires + supplied),
             isolated=not self._undeclared,
-            inputs=(*declared.inputs, *(path for path in opened if path.is_file() and _may_list_dependencies(path))),
+            inputs=(*metadata.inputs, *(path for path in opened if path.is_file() and _may_list_dependencies(path))),
         )
 
-    def _real(self, text: str) -> str:
+    def _without_root(self, text: str) -> str:
         return text.replace(self._root.as_uri(), "file://").replace(str(self._root), "")
 
     def _failure(self, output: str) -> RocmenvError:
-        tail = "".join(f"\n  {line[:300]}" for line in self._real(output).strip().splitlines()[-_SHOWN_LINES:])
-        summary = f"{shown(self._declared.file)} failed when asked for its dependencies:{tail}"
+        tail = "".join(f"\n  {line[:300]}" for line in self._without_root(output).strip().splitlines()[-_SHOWN_LINES:])
+        summary = f"{display_path(self._metadata.file)} failed when asked for its dependencies:{tail}"
         hint = (
             "If the project has a requirements file, pass that with -r, then install the project with the venv's pip."
         )
@@ -151,13 +158,13 @@ class Backend:
 
 
 def _may_list_dependencies(path: Path) -> bool:
-    """A change to the README or to the code of an editable project calls for no new environment."""
+    """Whether a change to this file calls for a new environment. One to a README or to code does not."""
     return path.suffix not in (".md", ".rst", ".py", ".pyc")
 
 
-def script_environment(tools: Path, scratch: Path) -> dict[str, str]:
+def _script_environ(tools: Path, scratch: Path) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-    idle = _idle_installers(scratch / "idle")
+    idle = _write_idle_installers(scratch / "idle")
     paths = {
         "TMPDIR": str(scratch),
         "PATH": os.pathsep.join([str(idle), str(tools / "bin"), *os.get_exec_path()]),
@@ -166,8 +173,8 @@ def script_environment(tools: Path, scratch: Path) -> dict[str, str]:
     return inherited | _NO_SOURCES | _NO_HISTORY_NEEDED | paths
 
 
-def _idle_installers(folder: Path) -> Path:
-    """They succeed and do nothing. A real `python -m pip` would change rocmenv's own environment."""
+def _write_idle_installers(folder: Path) -> Path:
+    """Write installers that succeed and do nothing. A real `python -m pip` would change rocmenv's own venv."""
     folder.mkdir(exist_ok=True)
     for name in _INSTALLERS:
         (folder / f"{name}.py").touch()
@@ -176,44 +183,23 @@ def _idle_installers(folder: Path) -> Path:
     return folder
 
 
-def build_requirements(declared: ProjectMetadata) -> list[ParsedRequirement]:
-    written = declared.build_system.requires if declared.build_system else ()
-    entries = (parse_entry(text, shown(declared.file)) for text in written)
+def _build_requirements(metadata: ProjectMetadata) -> list[ParsedRequirement]:
+    written = metadata.build_system.requires if metadata.build_system else ()
+    entries = (parse_entry(text, display_path(metadata.file)) for text in written)
     return [entry for entry in entries if can_apply(entry.marker)]
 
 
-def builds_in_isolation(declared: ProjectMetadata, rules: Rules) -> bool:
-    """Not if it needs the stack: what it compiles has to match the very torch that is installed."""
-    script = declared.folder / "setup.py"
+def builds_in_isolation(metadata: ProjectMetadata, rules: Rules) -> bool:
+    """Whether a project can be built apart. What needs the stack must be compiled against the installed torch."""
+    script = metadata.folder / "setup.py"
     imported = _TOP_LEVEL_IMPORT.findall(read_text(script)) if script.is_file() else []
-    if not declared.isolated or any(map(rules.is_family, imported)):
+    if not metadata.isolated or any(map(rules.is_family, imported)):
         return False
-    return not any(rules.could_bring_cuda(entry.name) for entry in build_requirements(declared))
-
-
-def inspector(session: Session) -> Inspect:
-    def inspect(declared: ProjectMetadata) -> ProjectMetadata:
-        session.reporter.step(f"Asking {shown(declared.file)} for its dependencies")
-        with scratch_folder() as scratch:
-            backend = Backend(declared, session.catalog.rules, _torch_facts(session), scratch)
-            return backend.ask(partial(_install_tools, session=session, scratch=scratch))
-
-    return inspect
-
-
-def _install_tools(requirements: Sequence[str], target: Path, session: Session, scratch: Path) -> None:
-    """Wheels only, since a build's own requirements would escape the exclusions."""
-    excluded = sorted(session.catalog.rules.kept_from_builds)
-    files = ["-r", write_lines(scratch / "tools.txt", requirements)]
-    files += ["--excludes", write_lines(scratch / "excluded.txt", excluded)]
-    session.uv.run(
-        ["pip", "install", "--python", sys.executable, "--target", target, "--only-binary", ":all:", *files],
-        doing="installing the project's build tools",
-    )
+    return not any(rules.could_bring_cuda(entry.name) for entry in _build_requirements(metadata))
 
 
 def _torch_facts(session: Session) -> dict[str, object]:
-    """A script that asks is told of a ROCm build of torch, and of no GPU."""
+    """What the pretended torch says, by dotted name: that it is a ROCm build, and that there is no GPU."""
     released = (stack for stack in session.catalog.stacks if stack.hip and not stack.nightly)
     newest = max(released, key=lambda stack: (Version(stack.torch), Version(stack.hip)))
     return {
@@ -228,19 +214,19 @@ def _torch_facts(session: Session) -> dict[str, object]:
 
 
 def make_temp_copy(folder: Path, root: Path) -> Path:
-    """Gives the folder's own path under `root`. Small files near the top are copied; all else is linked."""
-    shadow = root / folder.relative_to("/")
-    shadow.mkdir(parents=True)
-    for real, likeness in islice(zip(folder.parents, shadow.parents, strict=False), _PARENTS):
+    """Mirror a folder at its own path under `root`. Small files near the top are copied; all else is linked."""
+    copy = root / folder.relative_to("/")
+    copy.mkdir(parents=True)
+    for real, mirror in islice(zip(folder.parents, copy.parents, strict=False), _PARENTS):
         for entry in _entries(real):
-            if entry.name != ".git" and not (likeness / entry.name).exists():
-                (likeness / entry.name).symlink_to(entry.path)
-    _copy_top(folder, shadow)
-    return shadow
+            if entry.name != ".git" and not (mirror / entry.name).exists():
+                (mirror / entry.name).symlink_to(entry.path)
+    _copy_top(folder, copy)
+    return copy
 
 
-def _copy_top(folder: Path, shadow: Path) -> None:
-    waiting, copied = deque([(_entries(folder, limit=None), shadow)]), 0
+def _copy_top(folder: Path, copy: Path) -> None:
+    waiting, copied = deque([(_entries(folder, limit=None), copy)]), 0
     while waiting:
         entries, target = waiting.popleft()
         for place, entry in enumerate(entries):
@@ -261,15 +247,15 @@ def _is_small_file(entry: os.DirEntry[str]) -> bool:
 
 
 def _source_entries(entry: os.DirEntry[str]) -> list[os.DirEntry[str]] | None:
-    """None for what is not a folder of sources: a link, a venv, or a data set."""
-    if not entry.is_dir(follow_symlinks=False) or os.path.exists(os.path.join(entry, "pyvenv.cfg")):
+    """The entries of a folder of sources. None for anything else: a file, a link, a venv, or a data set."""
+    if not entry.is_dir(follow_symlinks=False) or Venv(Path(entry)).is_venv:
         return None
     inside = _entries(Path(entry.path))
     return inside if len(inside) < MAX_FOLDER_ENTRIES else None
 
 
 def _copy_history(git: Path, target: Path) -> None:
-    """Enough for `git describe`. Through a link, `git submodule update` would rewrite the user's repository."""
+    """Copy enough of .git for `git describe`. Through a link, a script could rewrite the user's repository."""
     if git.is_dir():
         (target / "objects/info").mkdir(parents=True)
         (target / "objects/info/alternates").write_bytes(os.fsencode(git / "objects") + b"\n")

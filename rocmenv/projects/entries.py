@@ -10,9 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from rocmenv.base.files import url_path
+from rocmenv.base.platform import PLATFORM
 from rocmenv.projects.requirements_txt import excerpt, expand_variables, invalid
 
 _MINORS = tuple(f"3.{minor}" for minor in range(7, 20))
@@ -27,7 +28,6 @@ _URL = re.compile(r"[A-Za-z][\w+]*://|file:|git\+git@")
 _TRAILING_EXTRAS = re.compile(r"\[([\w\s,.-]*)\]$")
 _MARKER_AFTER_URL = re.compile(r";(?=\s|\(|(?:python|sys|os|platform|implementation)_)")
 _EGG = re.compile(r"[A-Za-z0-9][\w.-]*?(?=-\d|-dev$|[^\w.-]|$)")
-_WHEEL = re.compile(r"([^-]+)-(\d[^-]*)(?:-\d[^-]*)?-([^-]+)-([^-]+)-[^-]+\.whl")
 # pip took these until 24.1, and many files still have them: ">=2.0.0+cu118", ">=1.20.*".
 _LEGACY_BOUND = re.compile(r"((?:[<>]=?|~=)\s*\d+(?:\.\d+)*)(?:\+[\w.]+|\.\*)")
 # What uv, reading the requirement back, or git would take for an option, a comment or a continued line.
@@ -36,13 +36,10 @@ _READ_AS_OPTION = re.compile(r"\s[-#]|(?:@|://)(?:-|%2[dD])|\\")
 
 @lru_cache(maxsize=1024)
 def _outcomes(marker: str) -> frozenset[bool]:
+    """What a marker can come to on this platform, over every Python that might be chosen."""
     parsed = Marker(marker)
     pythons = (*_PYTHONS, *_FULL_VERSION.findall(marker)[:8]) if "python" in marker else _PYTHONS[:1]
-    return frozenset(_holds(parsed, python) for python in pythons)
-
-
-def _holds(marker: Marker, python: str) -> bool:
-    return marker.evaluate({"python_version": python.rpartition(".")[0], "python_full_version": python})
+    return frozenset(PLATFORM.evaluate(parsed, python) for python in pythons)
 
 
 def can_apply(marker: str) -> bool:
@@ -55,12 +52,12 @@ def both(first: str, second: str) -> str:
 
 
 def negated(marker: str) -> str:
-    """The standard has no "not", so this lists the Pythons on which the marker fails here."""
+    """The opposite of a marker. The standard has no "not", so it lists the Pythons on which the marker fails."""
     parsed = Marker(marker or _TRUE)
-    failing = [minor for minor in _MINORS if not _holds(parsed, f"{minor}.99")]
-    return (
-        "" if failing == list(_MINORS) else " or ".join(f'python_version == "{minor}"' for minor in failing) or _FALSE
-    )
+    failing = [minor for minor in _MINORS if not PLATFORM.evaluate(parsed, minor)]
+    if len(failing) == len(_MINORS):
+        return ""
+    return " or ".join(f'python_version == "{minor}"' for minor in failing) or _FALSE
 
 
 def for_extras(marker: str, extras: Collection[str]) -> str:
@@ -106,14 +103,16 @@ class ParsedRequirement(Struct, frozen=True, kw_only=True):
 
     @property
     def wheel(self) -> WheelName | None:
-        match = _WHEEL.fullmatch(Path(self.path or url_path(self.url)).name)
-        if not match:
+        filename = Path(self.path or url_path(self.url)).name
+        try:
+            name, version, _, tags = parse_wheel_filename(filename)
+        except InvalidWheelFilename:
             return None
-        python = f"3.{match[3][3:]}" if re.fullmatch(r"cp3\d+", match[3]) and match[4] != "abi3" else ""
-        return WheelName(match[0], canonicalize_name(match[1]), match[2], python)
+        only = re.fullmatch(r"cp3(\d+)", " ".join({tag.interpreter for tag in tags if tag.abi != "abi3"}))
+        return WheelName(filename, name, str(version), f"3.{only[1]}" if only else "")
 
     def without_location(self) -> "ParsedRequirement":
-        """A wheel's version is kept, but not its build's label."""
+        """The same requirement by name. A wheel's version is kept, but not its build's label."""
         specifier = f"=={self.wheel.version.partition('+')[0]}" if self.wheel else self.specifier
         return replace(self, url="", path="", editable=False, specifier=specifier)
 
@@ -127,11 +126,13 @@ class ParsedRequirement(Struct, frozen=True, kw_only=True):
 
 
 def parse_entry(written: str, where: str, editable: bool = False) -> ParsedRequirement:
+    """Parse one requirement. `where` names its file and line in messages."""
     try:
         text = expand_variables(written, where).strip()
         # After -e, a bare word is a folder.
         entry = _by_location(text, where) if editable and not _NAMED.fullmatch(text) else _parse(text, where)
         entry = replace(entry, written=written, editable=editable)
+        # These two raise for a marker or a URL that means nothing.
         can_apply(entry.marker)
         urlsplit(entry.url.replace("git+git@", "//"))
         if _READ_AS_OPTION.search(entry.text) or not (entry.text + entry.path).isprintable():

@@ -1,7 +1,6 @@
 """What a project folder says about itself, whichever file or tool it uses, and what a path in it means."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -71,7 +70,7 @@ class ProjectMetadata(Struct, frozen=True, kw_only=True):
 
     @property
     def states_dependencies(self) -> bool:
-        """Beyond its extras, which a backend's answer lists among the rest."""
+        """Whether it has dependencies beyond its extras, which a backend's answer lists among the rest."""
         return any("extra ==" not in str(need) for need in self.dependencies)
 
     def check_extras(self, extras: tuple[str, ...]) -> None:
@@ -96,22 +95,19 @@ class Scope(Struct, frozen=True, kw_only=True):
 
 
 def bases_for(file: Path) -> tuple[Path, ...]:
-    """pip starts from the current folder, which authors take to be their project's top."""
+    """The folders that a file's relative paths may start from. Authors take pip's to be their project's top."""
     here = Path.cwd()
     nearby = (file.parent, file.parent.parent)
     return (here, *nearby) if file.is_relative_to(here) else (*nearby, here)
 
 
-def choices(written: str, bases: tuple[Path, ...]) -> list[Path]:
-    """Those that exist, likeliest first. A file written on Windows may have backslashes."""
+def existing_paths(written: str, bases: tuple[Path, ...]) -> list[Path]:
+    """What a written path may mean, likeliest first. A file written on Windows may have backslashes."""
     spellings = dict.fromkeys((written, written.replace("\\", "/")))
     paths = (os.path.abspath(base / os.path.expanduser(spelling)) for spelling in spellings for base in bases)
     return [Path(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
 
 
-def shown(path: Path) -> str:
+def display_path(path: Path) -> str:
     here = Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
-
-
-Inspect = Callable[[ProjectMetadata], ProjectMetadata]  # asks a project's build backend for what its files do not state

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
+from rocmenv.base.requirements import numbers
 from rocmenv.projects.entries import both
 from rocmenv.projects.metadata import DependencySource, Index
 
@@ -91,8 +92,13 @@ class Poetry(Struct, frozen=True, kw_only=True, rename="kebab"):
 
 
 def specifier(constraint: str) -> str:
-    """The standard has no "or", so of `^1 || ^2` the last is taken."""
-    return ",".join(operator + version for operator, version in _clauses(_alternatives(constraint)[-1]))
+    """A constraint as a PEP 440 range. The standard has no "or", so of `^2 || ^1` the highest is taken."""
+    return ",".join(operator + version for operator, version in _clauses(max(_alternatives(constraint), key=_floor)))
+
+
+def _floor(constraint: str) -> tuple[int, ...]:
+    lower_bounds = (version for operator, version in _clauses(constraint) if not operator.startswith(("<", "!")))
+    return max(map(numbers, lower_bounds), default=())
 
 
 def _alternatives(constraint: str) -> list[str]:

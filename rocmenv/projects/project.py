@@ -43,9 +43,8 @@ class ProjectBuilder:
     inputs: list[Path] = field(default_factory=list)
 
     def add(self, entry: ParsedRequirement, role: str) -> None:
-        {"requirements": self.requirements, "constraints": self.constraints, "overrides": self.overrides}[role].append(
-            entry
-        )
+        lists = {"requirements": self.requirements, "constraints": self.constraints, "overrides": self.overrides}
+        lists[role].append(entry)
         if role == "requirements" and entry.wheel and entry.wheel.python and not entry.marker:
             self.require_python(f"=={entry.wheel.python}.*", entry.where)
 
@@ -87,7 +86,7 @@ class ProjectBuilder:
         return Project(release=release, recipe=recipe, inputs=_distinct(self.inputs))
 
     def _wanted(self, entries: list[ParsedRequirement]) -> list[ParsedRequirement]:
-        """Without the local projects, and with overrides in place, which the planner would not know of."""
+        """The entries less the local projects, and with the overrides applied, of which the planner knows nothing."""
         overrides: dict[str, list[ParsedRequirement]] = {}
         for entry in self.overrides:
             if entry.name and not entry.marker:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct
+from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
+from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.text import convert, read_text, read_toml
@@ -58,14 +60,10 @@ class _Tools(Struct, frozen=True):
     setuptools: _Setuptools | None = None
 
 
-class _Include(Struct, frozen=True):
-    group: str = field(name="include-group")
-
-
 class _Pyproject(Struct, frozen=True, rename="kebab"):
     project: _Project = _Project()
     build_system: BuildSystem | None = None
-    dependency_groups: dict[str, tuple[str | _Include, ...]] = {}
+    dependency_groups: dict[str, tuple[str | dict[str, str], ...]] = {}
     tool: _Tools = _Tools()
 
     @property
@@ -81,15 +79,11 @@ def is_project(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("pyproject.toml", *_SETUP_FILES))
 
 
-def stated_name(folder: Path) -> str:
-    return _read(folder / "pyproject.toml").name
-
-
 def _read(path: Path) -> _Pyproject:
     return convert(read_toml(path), _Pyproject, path) if path.is_file() else _Pyproject()
 
 
-def read_declared(folder: Path) -> ProjectMetadata:
+def read_metadata(folder: Path) -> ProjectMetadata:
     path = folder / "pyproject.toml"
     file = _read(path)
     if not re.fullmatch(r"([a-z0-9]+(-[a-z0-9]+)*)?", file.name):
@@ -109,8 +103,8 @@ def read_declared(folder: Path) -> ProjectMetadata:
         sources=poetry.sources(folder) | sources,
         indexes=indexes + poetry.indexes() + file.tool.pdm.source,
         constraints=uv.constraint_dependencies,
-        overrides=_unscoped(uv.override_dependencies),
-        excludes=_unscoped(uv.exclude_dependencies),
+        overrides=_strings(uv.override_dependencies),
+        excludes=_strings(uv.exclude_dependencies),
         build_system=build_system,
         dynamic=dynamic,
         inputs=inputs,
@@ -124,7 +118,7 @@ def merge_extras(extras: Iterable[tuple[str, tuple[Need, ...]]]) -> dict[str, tu
     return result
 
 
-def _unscoped(items: Iterable[object]) -> tuple[str, ...]:
+def _strings(items: Iterable[object]) -> tuple[str, ...]:
     return tuple(item for item in items if isinstance(item, str))
 
 
@@ -140,7 +134,7 @@ def _is_package(file: _Pyproject, folder: Path) -> bool:
 
 
 def _calls_setuptools(folder: Path) -> bool:
-    """Some setup.py files are a launcher's install script, and many setup.cfg files only configure flake8."""
+    """Whether the folder is built by setuptools. Some setup.py files are a launcher's, and many setup.cfg flake8's."""
     script, config = (read_text(folder / name) if (folder / name).is_file() else "" for name in _SETUP_FILES)
     return bool(_BUILD_IMPORT.search(script) or _METADATA_SECTION.search(config))
 
@@ -168,40 +162,49 @@ def _extras(file: _Pyproject, folder: Path) -> Iterator[tuple[str, tuple[Need, .
 
 
 def _groups(file: _Pyproject, path: Path) -> Iterator[tuple[str, tuple[Need, ...]]]:
-    groups: dict[str, tuple[str | _Include, ...]]
-    groups = {canonicalize_name(name): items for name, items in file.dependency_groups.items()}
+    groups = file.dependency_groups
     if len(groups) > MAX_GROUPS:
         raise invalid(str(path), f"over the limit of {MAX_GROUPS} dependency groups", "Is it the right file?")
-    for name in groups:
+    own = {canonicalize_name(name): _strings(items) for name, items in groups.items()}
+    try:
+        # It sees only the includes: real groups hold forms, such as `-e ./lib`, that it would refuse.
+        resolver = DependencyGroupResolver({name: [i for i in groups[name] if isinstance(i, dict)] for name in groups})
+        for name in own:
+            resolver.resolve(name)
+    except ExceptionGroup as errors:
+        raise invalid(str(path), f"[dependency-groups]: {errors.exceptions[0]}") from None
+    for name in own:
         reached = [name]
         for group in reached:
-            if group not in groups:
-                raise invalid(str(path), f"the dependency group {group!r} is included but not defined")
-            included = (canonicalize_name(item.group) for item in groups[group] if isinstance(item, _Include))
-            reached += [other for other in dict.fromkeys(included) if other not in reached]
-        yield name, tuple(item for group in reached for item in _unscoped(groups[group]))
+            includes = (item for item in resolver.lookup(group) if isinstance(item, DependencyGroupInclude))
+            included = dict.fromkeys(canonicalize_name(item.include_group) for item in includes)
+            reached += [other for other in included if other not in reached]
+        yield name, tuple(item for group in reached for item in own[group])
     yield from file.tool.poetry.groups()
     if file.tool.uv.dev_dependencies:
         yield "dev", file.tool.uv.dev_dependencies
 
 
 def package_profile(name: str, profiles: Mapping[str, Profile]) -> Profile | None:
-    app = profiles.get(name)
-    return app if app and app.package and canonicalize_name(app.package) == name else None
+    profile = profiles.get(name)
+    return profile if profile and profile.package and canonicalize_name(profile.package) == name else None
 
 
 def checkout_profile(folder: Path, profiles: Mapping[str, Profile]) -> Profile | None:
-    """By the name that it states or, lacking one, by its repository's or its own. The profile's files must be there."""
-    stated = stated_name(folder)
+    """The profile of the application that a folder is a checkout of. The profile's files must be there.
+
+    It goes by the name that the folder states or, lacking one, by its repository's or its own.
+    """
+    stated = _read(folder / "pyproject.toml").name
     names = [stated] if stated else [*_origin(folder), re.sub(r"-(main|master)$", "", folder.name)]
-    for app in map(profiles.get, names):
-        if app and app.checkout and all(_has(folder, file) for file in app.checkout.requirements):
-            return app
+    for profile in map(profiles.get, names):
+        if profile and profile.checkout and all(_has(folder, file) for file in profile.checkout.requirements):
+            return profile
     return None
 
 
 def _origin(folder: Path) -> list[str]:
-    """The first remote alone: submodules are listed in the same file."""
+    """The repository's name in the first remote, if any. The later ones in that file may be submodules'."""
     config = folder / ".git/config"
     remote = _REMOTE.search(read_text(config)) if config.is_file() else None
     return [re.split(r"[/:]", remote[1].rstrip("/"))[-1].removesuffix(".git")] if remote else []

@@ -6,6 +6,7 @@ import pytest
 
 from rocmenv.base.errors import UsageError
 from rocmenv.plan.models import LocalProject
+from rocmenv.projects.poetry import specifier
 from tests.projects.support import open_folder
 
 APP = """
@@ -217,7 +218,8 @@ def test_a_build_that_needs_torch_runs_in_the_environment(read_project, write, r
         ('[project]\nname = "app"\ndependencies = "numpy"', "project.dependencies"),
         ('[project]\nname = "app"\nrequires-python = "three"', "not a range of Pythons"),
         ('[project]\nname = "--app"\n[build-system]', "not a package's name"),
-        ('[dependency-groups]\na = [{include-group = "b"}]', "'b' is included but not defined"),
+        ('[dependency-groups]\na = [{include-group = "b"}]', "'b' not found"),
+        ('[dependency-groups]\na = [{include-group = "b"}]\nb = [{include-group = "a"}]', "Cyclic"),
         pytest.param("[dependency-groups]" + "".join(f"\ng{n} = []" for n in range(201)), "over the limit", id="many"),
         ("[tool.uv.sources]\na = {workspace = true}", "not a member of the workspace"),
     ],
@@ -237,3 +239,16 @@ def test_a_folder_with_nothing_to_read_is_refused(write, context):
     write("app/main.py")
     with pytest.raises(UsageError, match="has no pyproject"):
         open_folder(Path("app"), (), context)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "taken"),
+    [(">=2.4,<2.9 || ==2.0.1", ">=2.4,<2.9"), ("^1 || ^2", ">=2,<3"), ("2.10 || 2.9", "==2.10"), (">=3 || <2", ">=3")],
+)
+def test_of_poetrys_alternatives_the_highest_is_taken(constraint, taken):
+    assert specifier(constraint) == taken
+
+
+def test_a_group_may_hold_what_only_pip_would_take(read_project):
+    text = '[dependency-groups]\nold = ["numpy>=1.20.*"]\nall = [{include-group = "Old"}]\nunused = ["-e ./lib"]'
+    assert read_project(text, extras=["all"]).recipe.requirements == ("numpy>=1.20",)

@@ -9,7 +9,6 @@ from rocmenv.base import process
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.results import Reporter
 from rocmenv.projects import backend
-from rocmenv.projects import backend as shadow
 from rocmenv.session import Session
 from tests.bench.index import BenchIndex, make_wheel
 
@@ -184,12 +183,12 @@ def test_a_script_that_hangs_is_stopped(read_project, write, monkeypatch):
 
 
 def test_the_copy_links_what_is_large(write, tmp_path):
-    write("app/model.bin", bytes(shadow.MAX_COPIED_BYTES + 1))
+    write("app/model.bin", bytes(backend.MAX_COPIED_BYTES + 1))
     write("app/env/pyvenv.cfg")
     write("app/src/a.py")
-    for number in range(shadow.MAX_FOLDER_ENTRIES):
+    for number in range(backend.MAX_FOLDER_ENTRIES):
         write(f"app/images/{number}.png")
-    copy = shadow.make_temp_copy(Path("app").absolute(), tmp_path / "root")
+    copy = backend.make_temp_copy(Path("app").absolute(), tmp_path / "root")
     assert {path.name for path in copy.iterdir() if path.is_symlink()} == {"model.bin", "env", "images"}
     assert not (copy / "src/a.py").is_symlink()
 
@@ -200,7 +199,7 @@ def test_git_can_describe_the_copy_but_not_change_the_original(write, tmp_path, 
     for args in (["init"], ["add", "."], ["commit", "-m", "a"], ["tag", "v1"]):
         process.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.org", *args], cwd=folder)
     before = contents(folder)
-    copy = shadow.make_temp_copy(folder, tmp_path / "root")
+    copy = backend.make_temp_copy(folder, tmp_path / "root")
     assert process.run(["git", "describe", "--tags"], cwd=copy).stdout == "v1\n"
     assert process.run(["git", "tag", "v2"], cwd=copy).returncode == 0
     assert contents(folder) == before
