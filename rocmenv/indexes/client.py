@@ -22,6 +22,7 @@ _PAGE_HEADERS = {
     "Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1",
     "Accept-Encoding": "gzip",
 }
+_ABSENT = (403, 404, 410)  # an index on S3 answers 403 for a name that it lacks
 _NOT_A_LISTING = re.compile(rb"(?i)<(form|script)\b|http-equiv=.?refresh|\A\s*[a-z]")
 
 
@@ -32,30 +33,30 @@ class _Page(Struct, frozen=True):
 
 
 class IndexClient:
-    def __init__(self, sources: IndexConfig) -> None:
-        self.config = sources
-        self._ordinary_urls = (*sources.extra_index_urls, sources.index_url)
-        self.transport = Transport((*self._ordinary_urls, *(replacement for _, replacement in sources.mirrors)))
+    def __init__(self, config: IndexConfig) -> None:
+        self.config = config
+        mirrors = (replacement for _, replacement in config.mirrors)
+        self.transport = Transport((*config.extra_index_urls, config.index_url, *mirrors))
         self._pages: dict[tuple[str, tuple[int, ...]], tuple[IndexFile, ...]] = {}
 
     def files(self, index_url: str, name: str) -> tuple[IndexFile, ...]:
-        """A project's files on a ROCm index, whose URL is already mirrored. Those answer 403 for a name they lack."""
-        files = self._listing(index_url, name, absent=(403, 404, 410))
+        """A project's files on a ROCm index, whose URL is already mirrored."""
+        files = self._listing(index_url, name, _ABSENT)
         # One index's pages link to another's host, for which the user may have a mirror too.
         home = origin_of(index_url)
         return tuple(file if origin_of(file.url) == home else self._mirrored(file) for file in files)
 
     def ordinary_files(self, name: str) -> tuple[IndexFile, ...]:
-        """From the first index that has the name, as uv would choose. With pip's settings, from all of them."""
+        """A project's files on the first index that has the name, as in uv. With pip's settings, on all of them."""
         files: tuple[IndexFile, ...] = ()
         for index_url in self.config.extra_index_urls:
-            files += self._listing(index_url, name, absent=(403, 404, 410))
+            files += self._listing(index_url, name, _ABSENT)
             if files and not self.config.best_match:
                 return files
         return files + self._listing(self.config.index_url, name, absent=(404, 410))
 
     def metadata(self, file: IndexFile) -> RawMetadata:
-        """Raises MetadataUnavailableError rather than download a large file whole."""
+        """A file's core metadata. Raises MetadataUnavailableError rather than download a large file whole."""
         entry = cache.entry_path("metadata", file.sha256 or file.url)
         text = cache.load(entry, bytes)
         if text is None:
@@ -65,7 +66,7 @@ class IndexClient:
         return parse_email(text)[0]
 
     def size(self, file: IndexFile) -> int:
-        """In bytes; 0 if the server will not say."""
+        """A file's size in bytes; 0 if the server will not say."""
         return file.size or with_retries(lambda: self._ask_size(file.url))
 
     def _ask_size(self, url: str) -> int:

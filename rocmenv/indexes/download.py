@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from rocmenv.base import cache
 from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import file_sha256
 from rocmenv.base.results import Reporter
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.http import Reply, TransientError, Transport, pause_after, retries
@@ -28,7 +30,7 @@ class _Started(Struct, frozen=True):
 
 
 class _Finished(Struct, frozen=True):
-    """Saves hashing gigabytes again while the file stays untouched."""
+    """A downloaded file's hash, which saves hashing gigabytes again while the file stays untouched."""
 
     sha256: str
     size: int
@@ -44,16 +46,16 @@ def download(
     reporter: Reporter | None = None,
     cancel: threading.Event | None = None,
 ) -> str:
-    """Returns the file's sha256. `destination` appears only when whole and right; one that is there is kept.
+    """Fetch a file, and return its sha256. `destination` appears only when it is whole and right.
 
-    Hidden files named after it, in its folder, hold the unfinished part and the bookkeeping.
+    One that is already there is kept. Hidden files beside it hold the unfinished part and the bookkeeping.
     """
     sha256, reporter, cancel = sha256.lower(), reporter or Reporter(), cancel or threading.Event()
-    if destination.is_file() and (digest := _intact(destination, sha256)):
+    if digest := _verified_hash(destination, sha256):
         return digest
     destination.parent.mkdir(parents=True, exist_ok=True)
     with _locked(destination, reporter, cancel):
-        if destination.is_file() and (digest := _intact(destination, sha256)):
+        if digest := _verified_hash(destination, sha256):
             return digest
         part = _beside(destination, "part")
         with part.open("a+b") as file:
@@ -92,13 +94,14 @@ def _locked(destination: Path, reporter: Reporter, cancel: threading.Event) -> I
         lock.release()
 
 
-def _intact(destination: Path, sha256: str) -> str:
+def _verified_hash(destination: Path, sha256: str) -> str:
     """The file's hash if it is the expected one, or with none expected, the one that it had when it was fetched."""
+    if not destination.is_file():
+        return ""
     known, stat = cache.load(_beside(destination, "finished"), _Finished), destination.stat()
     if known and (known.size, known.modified_ns) == (stat.st_size, stat.st_mtime_ns):
         return known.sha256 if sha256 in ("", known.sha256) else ""
-    with destination.open("rb") as file:
-        digest = _hash_of(file).hexdigest()
+    digest = file_sha256(destination)
     expected = sha256 or (known.sha256 if known else digest)
     return _record(destination, digest) if digest == expected else ""
 
@@ -117,67 +120,66 @@ def _hash_of(file: BinaryIO) -> "hashlib._Hash":
     return digest
 
 
+@dataclass
 class _Transfer:
-    def __init__(
-        self,
-        transport: Transport,
-        url: str,
-        destination: Path,
-        part: BinaryIO,
-        sha256: str,
-        reporter: Reporter,
-        cancel: threading.Event,
-    ) -> None:
-        self._transport, self._url, self._part = transport, transport.remember_credentials(url), part
-        self._name, self._reporter, self._cancel = destination.name, reporter, cancel
-        self._hash_is_known = bool(sha256)
-        self._identity = sha256 or hashlib.sha256(self._url.encode(errors="replace")).hexdigest()
-        self._record = _beside(destination, "started")
-        self._started = cache.load(self._record, _Started) or _Started("", "", 0)
+    """Brings a partial file to its end, and hashes it on the way."""
+
+    transport: Transport
+    url: str
+    destination: Path
+    part: BinaryIO
+    sha256: str  # empty where the index gives none
+    reporter: Reporter
+    cancel: threading.Event
+
+    def __post_init__(self) -> None:
+        self.url = self.transport.remember_credentials(self.url)
+        self._identity = self.sha256 or hashlib.sha256(self.url.encode(errors="replace")).hexdigest()
+        self._started = cache.load(_beside(self.destination, "started"), _Started) or _Started("", "", 0)
         if self._started.identity != self._identity:
-            part.truncate(0)
-        self._digest = _hash_of(part)
+            self.part.truncate(0)
+        self._digest = _hash_of(self.part)
 
     def run(self) -> str:
-        inherited = self._part.tell()
+        inherited = self.part.tell()
         digest = self._complete()
-        if inherited and self._hash_is_known and digest != self._identity:
+        if inherited and self.sha256 and digest != self._identity:
             # A power cut may have damaged the earlier run's part, which is no fault of the index.
             self._discard()
             return self._complete()
         return digest
 
     def _discard(self) -> None:
-        self._part.truncate(0)
-        self._digest = _hash_of(self._part)
+        self.part.truncate(0)
+        self._digest = _hash_of(self.part)
 
     def _complete(self) -> str:
-        failures, furthest = 0, self._part.tell()
+        failures, furthest = 0, self.part.tell()
         while True:
-            _stop_if(self._cancel)
+            _stop_if(self.cancel)
             try:
                 self._attempt()
                 return self._digest.hexdigest()
             except TransientError:
                 # Only failures in a row count, so that a link that drops every minute still gets there.
-                failures = 1 if self._part.tell() > furthest else failures + 1
-                furthest = max(furthest, self._part.tell())
+                failures = 1 if self.part.tell() > furthest else failures + 1
+                furthest = max(furthest, self.part.tell())
                 if failures > retries():
                     raise
-                self._cancel.wait(pause_after(failures))
+                self.cancel.wait(pause_after(failures))
 
     def _attempt(self) -> None:
         # With neither a hash nor a validator, nothing would show that two parts are of different files.
-        resumable = self._part.tell() and (self._hash_is_known or self._started.validator)
-        if resumable and (self._part.tell() == self._started.total or self._resume()):
+        resumable = self.part.tell() and (self.sha256 or self._started.validator)
+        if resumable and (self.part.tell() == self._started.total or self._resume()):
             return
-        with self._transport.open(self._url) as reply:
+        with self.transport.open(self.url) as reply:
             self._begin(reply)
             self._receive(reply)
 
     def _resume(self) -> bool:
-        headers = {} if self._hash_is_known else {"If-Range": self._started.validator}
-        with self._transport.open(self._url, start=self._part.tell(), headers=headers, expect=(416,)) as reply:
+        headers = {} if self.sha256 else {"If-Range": self._started.validator}
+        with self.transport.open(self.url, start=self.part.tell(), headers=headers, expect=(416,)) as reply:
             if reply.status == 200:  # the file has changed, or the server ignores ranges
                 self._begin(reply)
             elif not self._continues(reply):
@@ -186,25 +188,25 @@ class _Transfer:
             return True
 
     def _continues(self, reply: Reply) -> bool:
-        same_file = self._hash_is_known or reply.validator == self._started.validator
+        same_file = bool(self.sha256) or reply.validator == self._started.validator
         same_size = self._started.total in (0, reply.total)
-        return reply.status == 206 and reply.start == self._part.tell() and same_file and same_size
+        return reply.status == 206 and reply.start == self.part.tell() and same_file and same_size
 
     def _begin(self, reply: Reply) -> None:
         self._discard()
         self._started = _Started(self._identity, reply.validator, reply.total)
-        cache.store(self._record, self._started)
+        cache.store(_beside(self.destination, "started"), self._started)
 
     def _receive(self, reply: Reply) -> None:
         total = reply.total
-        done = reported = self._part.tell()
-        self._reporter.transfer(self._name, done, total)
+        done = reported = self.part.tell()
+        self.reporter.transfer(self.destination.name, done, total)
         for chunk in reply.chunks:
-            done += self._part.write(chunk)
+            done += self.part.write(chunk)
             self._digest.update(chunk)
-            _stop_if(self._cancel)
+            _stop_if(self.cancel)
             if done - reported >= _BLOCK_BYTES:
-                self._reporter.transfer(self._name, reported := done, total)
+                self.reporter.transfer(self.destination.name, reported := done, total)
         if done < total:
-            raise TransientError(self._url, "the connection broke")
-        self._reporter.transfer(self._name, done, done)
+            raise TransientError(self.url, "the connection broke")
+        self.reporter.transfer(self.destination.name, done, done)

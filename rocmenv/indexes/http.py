@@ -41,7 +41,7 @@ def retries() -> int:
     return _whole_number("UV_HTTP_RETRIES", 3)
 
 
-def timeouts() -> tuple[int, int]:
+def _timeouts() -> tuple[int, int]:
     """Seconds to wait for a connection, and then for each read."""
     read = _whole_number("UV_HTTP_TIMEOUT", 30) or 30
     return _whole_number("UV_HTTP_CONNECT_TIMEOUT", 0) or min(read, 10), read
@@ -54,7 +54,7 @@ def _whole_number(variable: str, default: int) -> int:
     return min(int(value), _LARGEST_SETTING)
 
 
-def trusted_certificates() -> str | None:
+def _trusted_certificates() -> str | None:
     """One file with the authorities that the user chose, or None for the usual ones."""
     files = [Path(os.environ.get("SSL_CERT_FILE", ""))]
     for folder in filter(None, os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)):
@@ -147,7 +147,7 @@ class Reply(Struct, frozen=True):
         return body.getvalue()
 
 
-def local_reply(url: str, start: int, stop: int | None) -> Reply:
+def _local_reply(url: str, start: int, stop: int | None) -> Reply:
     path = url_path(url)
     if path.is_dir():
         path /= "index.html"
@@ -187,7 +187,7 @@ class Transport:
             self.remember_credentials(url)
 
     def remember_credentials(self, url: str) -> str:
-        """The URL without them. They go with every request to its origin, and with no other."""
+        """Keep a URL's login for every request to its origin and no other, and return the URL without it."""
         origin = origin_of(url)
         url, credentials = split_credentials(url)
         if credentials:
@@ -205,12 +205,12 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         expect: Collection[int] = (),
     ) -> Iterator[Reply]:
-        """One attempt. Any status but success and those in `expect` is an error."""
+        """Make one request, with no retry. Any status but success and those in `expect` is an error."""
         url = self.remember_credentials(url)
         sent = {"Accept-Encoding": "identity", **(headers or {})}
         if start or stop:
             sent["Range"] = f"bytes={start}-{stop - 1 if stop else ''}"
-        reply = local_reply(url, start, stop) if url.startswith("file:") else self._follow(method, url, sent)
+        reply = _local_reply(url, start, stop) if url.startswith("file:") else self._follow(method, url, sent)
         with contextlib.closing(reply):
             if reply.status not in (200, 203, 206, *expect):
                 raise _status_error(url, reply.status)
@@ -239,7 +239,7 @@ class Transport:
                 url,
                 headers=headers,
                 auth=self._credentials.get(origin),  # type: ignore[arg-type]  # bytes, since text must be Latin-1
-                timeout=timeouts(),
+                timeout=_timeouts(),
                 verify=session.verify,
                 stream=True,
                 allow_redirects=False,
@@ -259,7 +259,7 @@ class Transport:
 def _new_session() -> requests.Session:
     session = requests.Session()
     session.headers["User-Agent"] = f"rocmenv/{__version__}"
-    session.verify = trusted_certificates() or True
+    session.verify = _trusted_certificates() or True
     session.cert = os.environ.get("SSL_CLIENT_CERT") or None
     for scheme in ("http://", "https://"):
         session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS_PER_HOST))
@@ -271,7 +271,7 @@ def _chunks(url: str, response: requests.Response, *, decode: bool) -> Iterator[
     try:
         yield from response.raw.stream(_READ_BYTES, decode_content=decode)
     except ReadTimeoutError as error:
-        raise TransientError(url, f"no data came for {timeouts()[1]} s") from error
+        raise TransientError(url, f"no data came for {_timeouts()[1]} s") from error
     except (HTTPError, OSError) as error:
         raise TransientError(url, "the connection broke") from error
 

@@ -87,7 +87,7 @@ def _role(path: str, size: int) -> str:
 
 
 def _with_egg_requirements(members: dict[str, bytes]) -> bytes:
-    """Older setuptools left an sdist's requirements out of PKG-INFO."""
+    """An sdist's PKG-INFO, with the requirements that older setuptools put only in requires.txt."""
 
     class Sdist(Distribution):
         def read_text(self, filename: str) -> str | None:

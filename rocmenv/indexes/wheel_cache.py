@@ -44,14 +44,14 @@ def store_folder() -> Path:
 
 
 def stored_name(url: str, sha256: str) -> str:
-    """Two indexes can hold different wheels under one name. A lock adds a hash that the index may not have given."""
+    """A wheel's folder in the cache: by hash, or by URL where the index gave none and a lock added it later."""
     by_url = hashlib.sha256(url.encode()).hexdigest()[:24]
     is_hash = re.fullmatch(r"[0-9a-f]{64}", sha256)
     return sha256[:24] if is_hash and not (store_folder() / by_url).exists() else by_url
 
 
 class Downloads:
-    """Runs in the background, so that the stack arrives while the rest resolves and installs."""
+    """Downloads wheels in the background, so that the stack arrives while the rest resolves and installs."""
 
     def __init__(self, client: IndexClient, reporter: Reporter) -> None:
         self._client, self._reporter = client, reporter
@@ -62,7 +62,7 @@ class Downloads:
         self._started: dict[str, Future[str]] = {}
 
     def start(self, files: Iterable[StackFile], then: Callable[[StackFile], None] | None = None) -> None:
-        """`then` is called for each file that was not there before."""
+        """Begin the downloads, largest first. `then` is called for each file that was not there before."""
         for file in sorted(files, key=lambda file: -file.size):
             if file.stored not in self._started:
                 self._started[file.stored] = in_background(self._fetch, file, then, self._cancel)
@@ -77,7 +77,7 @@ class Downloads:
         return digest
 
     def finish(self, files: Iterable[StackFile]) -> tuple[StackFile, ...]:
-        """The same files, each with its hash."""
+        """Wait for these files, and return them each with its hash."""
         self.start(files := tuple(files))
         futures = [self._started[file.stored] for file in files]
         for future in wait(futures, return_when=FIRST_EXCEPTION).done:
@@ -85,6 +85,6 @@ class Downloads:
         return tuple(replace(file, sha256=future.result()) for file, future in zip(files, futures, strict=True))
 
     def abandon(self) -> None:
-        """What has arrived is kept for a later run."""
+        """Cancel the downloads. What has arrived is kept for a later run."""
         self._cancel.set()
         self._cancel, self._started = threading.Event(), {}

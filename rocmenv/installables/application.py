@@ -19,7 +19,7 @@ from rocmenv.installables.origins import (
     no_version,
 )
 from rocmenv.installables.request import Goal
-from rocmenv.plan.conditions import ProfileContext, applicable, fill, hardware_context, profile_context
+from rocmenv.plan.conditions import applicable, fill, hardware_context, profile_context
 from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest
 from rocmenv.plan.profile import (
     ResolvedProfile,
@@ -46,68 +46,68 @@ class Application(Installable):
         self._profile = profile or Profile(name=request.name, summary="", package=request.name)
         self._extras = project.release.extras if project else request.extras
         reject_unknown_builds(self._profile, lambda: catalog.builds.recipes)
-        self._here = hardware_context(catalog, goal.hardware, self._extras)
-        self._source = self._open(select_variant(self._profile, self._here, goal.wishes), clone, project)
-        self.inputs = (*map(Path, self._profile.read_from), *self._source.inputs)
-        self.checkout = self._source.checkout
+        self._context = hardware_context(catalog, goal.hardware, self._extras)
+        self._origin = self._open_origin(select_variant(self._profile, self._context, goal.wishes), clone, project)
+        self.inputs = (*map(Path, self._profile.read_from), *self._origin.inputs)
+        self.checkout = self._origin.checkout
 
     def _rank(self, catalog: Catalog, wishes: StackRequest, pythons: Pythons) -> Iterator[Candidate]:
-        releases = (self._completed(release, self._here) for release in self._source.releases())
-        return app_candidates(catalog, self._source.route, releases, self.goal.hardware, wishes, pythons)
+        releases = map(self._with_profile_needs, self._origin.releases())
+        return app_candidates(catalog, self._origin.variant, releases, self.goal.hardware, wishes, pythons)
 
     def requirements(self, candidate: Candidate) -> RequirementSet:
         now = profile_context(self._session.catalog, candidate, self.goal.hardware, checkout=self.checkout)
-        installs = applicable(self._source.route.installs, now)
-        recipe = with_installs(self._source.recipe(candidate), installs, now, self._session.config.mirrored)
+        installs = applicable(self._origin.variant.installs, now)
+        wanted = with_installs(self._origin.requirements(candidate), installs, now, self._session.config.mirrored)
         if self.checkout:
-            recipe = replace(recipe, env=recipe.env | {"ROCMENV_CHECKOUT": str(self.checkout)})
-        return self._building(recipe, candidate.release)
+            wanted = replace(wanted, env=wanted.env | {"ROCMENV_CHECKOUT": str(self.checkout)})
+        return self._with_own_build(wanted, candidate.release)
 
     def prepare(self) -> None:
-        self._source.prepare()
+        self._origin.prepare()
 
-    def _open(self, route: ResolvedProfile, clone: Path | None, project: Project | None) -> AppOrigin:
+    def _open_origin(self, variant: ResolvedProfile, clone: Path | None, project: Project | None) -> AppOrigin:
         known, specifier = own_extras(self._profile), self.goal.pin or self.goal.request.specifier
         if project and clone:
-            return ProjectOrigin(route, project, clone)
-        if clone and not route.checkout:
+            return ProjectOrigin(variant, project, clone)
+        if clone and not variant.checkout:
             hint = f"To install a clone of it, run: rocmenv setup {clone}"
-            raise UsageError("needless-option", f"{route.name} does not run from a checkout.", hint)
-        if route.package and route.index:
-            return OwnIndexOrigin(route, specifier, known, self._session)
-        if route.package:
-            return PackageOrigin(route, specifier, known, self._session)
-        self._reject_extras(route, known)
-        if route.checkout:
-            return CheckoutOrigin(route, route.checkout, specifier, clone, self._session)
+            raise UsageError("needless-option", f"{variant.name} does not run from a checkout.", hint)
+        if variant.package and variant.index:
+            return OwnIndexOrigin(variant, specifier, known, self._session)
+        if variant.package:
+            return PackageOrigin(variant, specifier, known, self._session)
+        self._reject_extras(variant, known)
+        if variant.checkout:
+            return CheckoutOrigin(variant, variant.checkout, specifier, clone, self._session)
         if specifier:
-            raise no_version(route.name)
-        return AppOrigin(route)
+            raise no_version(variant.name)
+        return AppOrigin(variant)
 
-    def _reject_extras(self, route: ResolvedProfile, known: list[str]) -> None:
-        if route.checkout and route.checkout.takes_extra:
+    def _reject_extras(self, variant: ResolvedProfile, known: list[str]) -> None:
+        if variant.checkout and variant.checkout.takes_extra:
             if len(self._extras) > 1:
-                summary = f"{route.name} takes one name in brackets."
+                summary = f"{variant.name} takes one name in brackets."
                 raise UsageError("conflicting-extras", summary, "Set up each with its own --venv.")
-        elif route.package_extras:
-            raise unknown_extra(route.name, route.package_extras[0], known)
+        elif variant.package_extras:
+            raise unknown_extra(variant.name, variant.package_extras[0], known)
 
-    def _completed(self, release: Release, here: ProfileContext) -> Release:
-        """With what the profile asks for whatever the stack, since that can limit torch or need bitsandbytes."""
-        route, rules = self._source.route, self._session.catalog.rules
-        now = replace(here, version=release.version, extras=route.extras)
-        installs = applicable(route.installs, now)
+    def _with_profile_needs(self, release: Release) -> Release:
+        """Add what the profile asks for whatever the stack, since that can limit torch or need bitsandbytes."""
+        variant, rules = self._origin.variant, self._session.catalog.rules
+        now = replace(self._context, version=release.version, extras=variant.extras)
+        installs = applicable(variant.installs, now)
         limits = [line for install in installs for line in install.constraints if rules.is_family(name_of(line))]
         asked = [fill(line, now) for install in installs for line in install.requirements if "://" not in line]
-        return replace(release, requires_dist=(*release.requires_dist, *asked, *limits), extras=route.extras)
+        return replace(release, requires_dist=(*release.requires_dist, *asked, *limits), extras=variant.extras)
 
-    def _building(self, recipe: RequirementSet, release: Release) -> RequirementSet:
-        """A build of the application itself is of the chosen release, and takes the place of its published wheel."""
-        own = [job for job in recipe.builds if self._session.catalog.builds.recipe(job.recipe).package == release.name]
+    def _with_own_build(self, wanted: RequirementSet, release: Release) -> RequirementSet:
+        """Let a build of the application itself be of the chosen release, in place of its published wheel."""
+        own = [job for job in wanted.builds if self._session.catalog.builds.recipe(job.recipe).package == release.name]
         if not own:
-            return recipe
+            return wanted
         return replace(
-            recipe,
-            requirements=tuple(line for line in recipe.requirements if name_of(line) != release.name),
-            builds=tuple(replace(job, version=release.version) if job in own else job for job in recipe.builds),
+            wanted,
+            requirements=tuple(line for line in wanted.requirements if name_of(line) != release.name),
+            builds=tuple(replace(job, version=release.version) if job in own else job for job in wanted.builds),
         )

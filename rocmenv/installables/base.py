@@ -24,11 +24,16 @@ class Installable:
     checkout: Path | None = None  # the application's own folder, which rocmenv never deletes
 
     def __init__(
-        self, goal: Goal, session: Session, release: Release, recipe: RequirementSet, inputs: tuple[Path, ...] = ()
+        self,
+        goal: Goal,
+        session: Session,
+        release: Release,
+        requirements: RequirementSet,
+        inputs: tuple[Path, ...] = (),
     ) -> None:
         self.goal = goal
         self.inputs = inputs  # files that were read; setup has work to do when one changes
-        self._session, self._release, self._recipe = session, release, recipe
+        self._session, self._release, self._requirements = session, release, requirements
 
     def candidates(self, wishes: StackRequest, *, uncatalogued: bool = False) -> Iterator[Candidate]:
         """The ways to install it, best first. Where there is none, the error names the nearest thing that works.
@@ -43,7 +48,7 @@ class Installable:
         return self._rank(catalog, wishes, available_pythons(goal.interpreters, session.config))
 
     def requirements(self, candidate: Candidate) -> RequirementSet:
-        return self._recipe
+        return self._requirements
 
     def prepare(self) -> None:
         """Put in place what the install needs. A dry run never gets here."""
@@ -66,6 +71,6 @@ class Recorded(Installable):
         yield self.receipt.candidate
 
 
-def available_pythons(interpreters: Mapping[str, Path], sources: IndexConfig) -> Pythons:
+def available_pythons(interpreters: Mapping[str, Path], config: IndexConfig) -> Pythons:
     bare = (version for version, path in interpreters.items() if not has_headers(prefix_of(path), version))
-    return Pythons(tuple(interpreters), can_fetch_python(sources), tuple(bare))
+    return Pythons(tuple(interpreters), can_fetch_python(config), tuple(bare))

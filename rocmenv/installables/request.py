@@ -36,15 +36,18 @@ def parse_request(typed: str | None, files: Sequence[str], checkout: str | None,
     if typed is None:
         paths = tuple(_absolute(file) for file in files)
         kind: Kind = "lock" if len(paths) == 1 and _is_lock(paths[0]) else "requirements"
-        return _checked(Request(kind=kind, paths=tuple(map(str, paths)), checkout=own))
+        return _reject_needless_parts(Request(kind=kind, paths=tuple(map(str, paths)), checkout=own))
     named = _NAMED.fullmatch(typed)
     specifier = "".join(((named and named[3]) or "").split())
     if named and not _means_a_path(named[1], session):
         return Request(kind="application", name=named[1], extras=_extras(named[2]), specifier=specifier, checkout=own)
     with_extras = None if os.path.exists(typed) else _WITH_EXTRAS.fullmatch(typed)
-    text, extras = with_extras.groups() if with_extras else (named[1], named[2]) if named else (typed, "")
+    parts = with_extras or named
+    text, extras = (parts[1], parts[2]) if parts else (typed, "")
     kind, path = _classify(text)
-    return _checked(Request(kind=kind, paths=(str(path),), extras=_extras(extras), specifier=specifier, checkout=own))
+    return _reject_needless_parts(
+        Request(kind=kind, paths=(str(path),), extras=_extras(extras), specifier=specifier, checkout=own)
+    )
 
 
 def is_file_name(name: str) -> bool:
@@ -53,7 +56,7 @@ def is_file_name(name: str) -> bool:
 
 
 def _means_a_path(name: str, session: Session) -> bool:
-    """A profile's name wins over a file or folder of that name, which can be written as ./name."""
+    """Whether a bare name is a file or folder. A profile's name wins, and the path can be written as ./name."""
     if is_file_name(name):
         return "." in name or name not in session.catalog.profiles
     return os.path.isdir(name) and name not in session.catalog.profiles and _is_installable(Path(name))
@@ -78,8 +81,8 @@ def _classify(text: str) -> tuple[Kind, Path]:
     return "profile" if path.suffix.lower() == ".toml" else "requirements", path
 
 
-def _checked(request: Request) -> Request:
-    """The request, unless a part of it means nothing for its kind."""
+def _reject_needless_parts(request: Request) -> Request:
+    """Return the request, unless a part of it means nothing for its kind."""
     parts = (
         ("--checkout", request.checkout, ("profile", "lock")),
         (request.specifier, request.specifier, ("profile",)),
@@ -92,9 +95,7 @@ def _checked(request: Request) -> Request:
 
 
 def _is_lock(path: Path) -> bool:
-    if path.suffix.lower() != ".toml":
-        return False
-    return "lock-version" in read_toml(path)
+    return path.suffix.lower() == ".toml" and "lock-version" in read_toml(path)
 
 
 def _absolute(text: str) -> Path:
@@ -106,6 +107,7 @@ def _extras(text: str | None) -> tuple[str, ...]:
 
 
 def default_link(request: Request, session: Session) -> Path:
+    """Where the environment goes without --venv: under the application's name, or else in .venv."""
     if request.kind == "application":
         # Only an alias needs its profile to be read.
         app = None if named_path(request.name).is_symlink() else session.catalog.profiles.get(request.name)

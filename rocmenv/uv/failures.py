@@ -41,7 +41,7 @@ class RequirementError(CandidateError):
         return self.may_be_the_python
 
     def judge_stack(self, packages: Collection[str], limited: Collection[str]) -> None:
-        """`packages` are the stack's own. `limited` are those whose versions were narrowed to suit it.
+        """Set `may_be_the_stack`, from the stack's own `packages` and those `limited` to versions that suit it.
 
         Two pins on torch that contradict each other name it, but say nothing of the release that the stack has.
         """
@@ -67,8 +67,9 @@ class BuildError(RequirementError):
 
 
 def error_from(output: str, doing: str) -> RocmenvError:
+    """The error that a failed uv's output stands for. `doing` completes "Failed while ..." in its summary."""
     output = without_credentials(output)
-    error = _classified(output, doing)
+    error = _classify(output, doing)
     error.output = output
     if isinstance(error, RequirementError):
         chain = re.findall(r"(?m)^hint: .* was included because (.*)", output)
@@ -85,11 +86,11 @@ def own_lines(output: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """Without paths, addresses and quotations, whose words could be anything."""
+    """The text without paths, addresses and quotations, whose words could be anything."""
     return _QUOTED_OR_PLACE.sub("", text)
 
 
-def _classified(output: str, doing: str) -> RocmenvError:
+def _classify(output: str, doing: str) -> RocmenvError:
     own, summary = own_lines(output), f"Failed while {doing}:\n{_cause(output)}"
     prose = _prose(own)
     if re.search(r"os error (28|122)\b|No space left on device", prose):
@@ -142,7 +143,7 @@ def _cause(output: str) -> str:
 
 
 def unmet_pins(error: RocmenvError, stack: Stack) -> list[Requirement]:
-    """On torch and its companions, less any `+cu121`."""
+    """The pins on torch and its companions, less any `+cu121`, that the error names and the stack fails."""
     pins = parse_requirements(dict.fromkeys(_CUDA_LOCAL.sub("", line) for line in _pins(error)))
     return [pin for pin in pins if not meets(stack, pin)]
 
@@ -167,7 +168,7 @@ def meets(stack: Stack, pin: Requirement) -> bool:
 
 
 def torch_range(pin: Requirement, stacks: Iterable[Stack]) -> str:
-    """As --torch takes it. Empty if no known torch goes with that companion."""
+    """The range of torch that a pin calls for, as --torch takes it. Empty if no known torch goes with it."""
     if pin.name == "torch":
         return str(pin.specifier)
     versions = sorted(

@@ -21,12 +21,12 @@ _INSTALLATION = re.compile(r"(cpython-)?3[\d.]+(t|\+freethreaded)?(-linux|$)")
 
 
 def installed_pythons() -> dict[str, Path]:
-    """By minor version, read from file names: asking each interpreter, or a pyenv shim, takes far longer.
+    """The Pythons here by minor version, read from file names: asking each, or a pyenv shim, takes far longer.
 
     Of each version it gives the first that has its headers, which Triton needs, or else the first.
     """
     found: dict[str, list[Path]] = {}
-    for folder in _folders():
+    for folder in _search_folders():
         for path in sorted(folder.glob("python3.*")) if os.access(folder, os.R_OK | os.X_OK) else ():
             if (match := _VERSIONED.fullmatch(path.name)) and (base := base_interpreter(path)) and not _is_alias(path):
                 found.setdefault(match[1], []).append(base)
@@ -37,12 +37,12 @@ def installed_pythons() -> dict[str, Path]:
 
 
 def _is_alias(path: Path) -> bool:
-    """A free-threaded Python also goes by the plain name, under which it would be given the wrong wheels."""
+    """Whether this is a free-threaded Python's plain name, under which it would be given the wrong wheels."""
     return os.path.exists(f"{path}t") and path.samefile(f"{path}t")
 
 
 def base_interpreter(path: Path) -> Path | None:
-    """Outside any venv, whose link would die with that venv. None if it is gone, or is a venv's own copy."""
+    """The interpreter outside any venv, whose link would die with it. None if it is gone, or is a venv's copy."""
     if not os.access(path, os.X_OK):
         return None
     while Venv(path.parent.parent).is_venv:
@@ -52,7 +52,7 @@ def base_interpreter(path: Path) -> Path | None:
     return path
 
 
-def _folders() -> Iterator[Path]:
+def _search_folders() -> Iterator[Path]:
     on_path = (Path(entry) for entry in os.get_exec_path() if os.path.isabs(entry))
     yield from (folder for folder in on_path if folder.name != "shims" and not str(folder).startswith("/mnt/c/"))
     yield Path(sys.base_prefix, "bin")
@@ -86,8 +86,8 @@ def _ask(interpreter: Path, expression: str) -> str:
         raise UsageError("invalid-python", f"Cannot run {interpreter}: {error.strerror}.", "Check --python.") from error
 
 
-def can_fetch_python(sources: IndexConfig) -> bool:
-    setting = os.environ.get("UV_PYTHON_DOWNLOADS") or sources.uv_options.get("python-downloads", "")
+def can_fetch_python(config: IndexConfig) -> bool:
+    setting = os.environ.get("UV_PYTHON_DOWNLOADS") or config.uv_options.get("python-downloads", "")
     return str(setting).lower() not in ("never", "manual", "false", "0")
 
 
