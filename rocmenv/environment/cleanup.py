@@ -15,19 +15,7 @@ from rocmenv.environment.guard import GUARD_FOLDER
 from rocmenv.environment.locate import unregister
 from rocmenv.environment.receipt import read_receipt
 from rocmenv.environment.user_files import TOP_FILES, TOP_FOLDERS, carried_links, scaffolding
-
-_LOCAL = ("fuseblk", "fuse.fuse-overlayfs", "fuse.mergerfs", "fuse.gocryptfs")
-_NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "panfs", "weka", "afs", "pvfs", "gfs2", "ocfs2")
-
-
-def on_network(path: Path) -> bool:
-    """Then a lock says nothing about the other machines."""
-    import psutil  # noqa: PLC0415
-
-    real = path.resolve()
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
-    kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
-    return kind.startswith((*_NETWORKED, "fuse", "glusterfs", "daos")) and kind not in _LOCAL
+from rocmenv.host.system import on_network
 
 
 def previous_of(generations: Generations) -> Path | None:

@@ -169,7 +169,7 @@ def recorded_goal(receipt: Receipt, generations: Generations) -> Goal:
 def _candidates(installable: Installable, staying: Receipt | None) -> Iterator[Candidate]:
     """The present stack first, while it will still do, and then the planner's ranking."""
     goal = installable.goal
-    if staying and set(staying.hardware.targets) == set(goal.hardware.targets) and staying.candidate.stack.torch:
+    if staying and set(staying.hardware.targets) == set(goal.hardware.targets) and staying.candidate.stack.has_torch:
         same = replace(goal.wishes, python=staying.candidate.python, torch=staying.candidate.stack.name)
         yield from islice(candidates_if_any(installable, same), 1)
     yield from installable.candidates(goal.wishes, uncatalogued=True)

@@ -90,17 +90,18 @@ def _added_names(receipt: Receipt) -> set[str]:
     return {*map(canonicalize_name, names), *(project.name for project in receipt.added.projects)}
 
 
-def is_same(venv: Path, earlier: Receipt, planned: Receipt) -> bool:
+def is_same(venv: Path, previous: Receipt, planned: Receipt) -> bool:
     """An upgrade that finds nothing newer. Whatever is not pinned to a version may have moved, so it is rebuilt."""
     fields = ("request", "wishes", "recipe", "own_env", "banned")
     everything = merge_requirements(planned.recipe, planned.added)
     return (
-        all(getattr(earlier, name) == getattr(planned, name) for name in fields)
-        and set(earlier.added.requirements) == set(planned.added.requirements)
-        and set(earlier.added.constraints) == set(planned.added.constraints)
-        and (earlier.hardware.targets, earlier.candidate.python) == (planned.hardware.targets, planned.candidate.python)
+        all(getattr(previous, name) == getattr(planned, name) for name in fields)
+        and set(previous.added.requirements) == set(planned.added.requirements)
+        and set(previous.added.constraints) == set(planned.added.constraints)
+        and (previous.hardware.targets, previous.candidate.python)
+        == (planned.hardware.targets, planned.candidate.python)
         and not (everything.projects or any("://" in line for line in everything.requirements))
-        and not (changed_inputs(earlier) or find_damage(venv, earlier))
+        and not (changed_inputs(previous) or find_damage(venv, previous))
     )
 
 
@@ -135,20 +136,20 @@ def has_checks_left(receipt: Receipt, session: Session, venv: Path) -> bool:
     return not only_for_the_gpu or bool(present_gpus(receipt.hardware.targets, session.machine))
 
 
-def select_hardware(typed: str | None, earlier: Receipt | None, session: Session) -> tuple[Hardware, bool]:
+def select_hardware(typed: str | None, previous: Receipt | None, session: Session) -> tuple[Hardware, bool]:
     """The GPUs to build for, and whether the user named them."""
     if typed is not None:
         return _typed(typed, session), True
     machine = session.machine
     targets = tuple(dict.fromkeys(gpu.gfx for gpu in machine.selected))
     # One environment may serve several kinds of node, and a scheduler may show a job only some of the GPUs.
-    built_for = set(earlier.hardware.targets) if earlier else set()
+    built_for = set(previous.hardware.targets) if previous else set()
     if (
         earlier
         and built_for
-        and (set(targets) <= built_for if earlier.explicit_gpu else set() < set(targets) < built_for)
+        and (set(targets) <= built_for if previous.explicit_gpu else set() < set(targets) < built_for)
     ):
-        return earlier.hardware, earlier.explicit_gpu
+        return previous.hardware, previous.explicit_gpu
     return _here(machine, targets, len(machine.selected)), False
 
 
@@ -195,9 +196,9 @@ def wsl_variables(hardware: Hardware, override: str, machine: Machine) -> dict[s
     return {name: value for name, value in variables.items() if value}
 
 
-def stack_request(options: SetupOptions, earlier: Receipt | None) -> StackRequest:
+def stack_request(options: SetupOptions, previous: Receipt | None) -> StackRequest:
     """What is not said stays as it was, but an upgrade frees the stack."""
-    made = earlier.wishes if earlier else StackRequest()
+    made = previous.wishes if previous else StackRequest()
     wishes = replace(made, bitsandbytes=options.bitsandbytes or made.bitsandbytes, python=options.python or made.python)
     if options.upgrade or options.rocm or options.torch:
         return replace(wishes, rocm=options.rocm, torch=options.torch)
@@ -205,12 +206,12 @@ def stack_request(options: SetupOptions, earlier: Receipt | None) -> StackReques
 
 
 def hardware_for_request(
-    request: Request, options: SetupOptions, earlier: Receipt | None, session: Session
+    request: Request, options: SetupOptions, previous: Receipt | None, session: Session
 ) -> tuple[Hardware, bool]:
-    is_cpu_lock = request.kind == "lock" and earlier and not earlier.hardware.targets
-    if earlier and is_cpu_lock and options.gpu is None and not session.machine.selected:
-        return earlier.hardware, True
-    return select_hardware(options.gpu, earlier, session)
+    is_cpu_lock = request.kind == "lock" and previous and not previous.hardware.targets
+    if previous and is_cpu_lock and options.gpu is None and not session.machine.selected:
+        return previous.hardware, True
+    return select_hardware(options.gpu, previous, session)
 
 
 def is_as_asked(request: Request, venv: Path, receipt: Receipt, options: SetupOptions, session: Session) -> bool:

@@ -19,7 +19,7 @@ from rocmenv.builds.jobs import build_wheel, check_toolchain
 from rocmenv.catalog.profile_schema import Profile, Run
 from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.packages import cuda_linked
-from rocmenv.environment.cleanup import clean_up, new_generation, on_network
+from rocmenv.environment.cleanup import clean_up, new_generation
 from rocmenv.environment.generations import ORIGINAL, Generations
 from rocmenv.environment.guard import write_guard
 from rocmenv.environment.locate import own_receipt, register
@@ -35,6 +35,7 @@ from rocmenv.environment.receipt import (
 from rocmenv.environment.user_files import carry_over
 from rocmenv.environment.variables import link_dxg_library, write_hook
 from rocmenv.host.detect import read_machine
+from rocmenv.host.system import on_network
 from rocmenv.install.installer import Installer, require_space
 from rocmenv.install.lockfile import files_of
 from rocmenv.install.resolution import Resolution, bans
@@ -208,21 +209,21 @@ def _commit(generations: Generations, venv: Path, receipt: Receipt) -> None:
     clean_up(generations)
 
 
-def write_profile_files(app: Profile, situation: ProfileContext) -> None:
+def write_profile_files(profile: Profile, context: ProfileContext) -> None:
     contents: dict[str, str] = {}
-    for file in applicable(app.files, situation):
-        contents[file.path] = contents.get(file.path, "") + fill(file.content, situation)
+    for file in applicable(profile.files, context):
+        contents[file.path] = contents.get(file.path, "") + fill(file.content, context)
     for written, content in contents.items():
-        path = Path(fill(written, situation))
-        if written.startswith("${venv}") or (situation.checkout and not os.path.lexists(path)):
+        path = Path(fill(written, context))
+        if written.startswith("${venv}") or (context.checkout and not os.path.lexists(path)):
             replace_file(path, content)
-    for run in applicable(app.runs, situation):
-        _run(run, situation)
+    for run in applicable(profile.runs, context):
+        _run(run, context)
 
 
-def _run(run: Run, situation: ProfileContext) -> None:
-    venv = Path(situation.venv)
-    command = [str(Venv(venv).python), "-I", *(fill(argument, situation) for argument in run.python)]
+def _run(run: Run, context: ProfileContext) -> None:
+    venv = Path(context.venv)
+    command = [str(Venv(venv).python), "-I", *(fill(argument, context) for argument in run.python)]
     done = process.run(command, cwd=venv, timeout=_RUN_SECONDS)
     if done.returncode:
         said = "\n".join(f"  {line}" for line in (done.stderr or done.stdout).splitlines()[-8:])
