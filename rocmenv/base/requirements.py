@@ -28,6 +28,11 @@ def parse_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
         yield requirement
 
 
+def name_of(requirement: str) -> str:
+    """The canonical name that a line begins with. The rest is not parsed, so it may hold placeholders."""
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
+
+
 def is_requirement(text: str) -> bool:
     """Whether the text is a PEP 508 requirement that can stand as one line of a requirements file."""
     return len(text.splitlines()) == 1 and any(parse_requirements([text]))

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import numbers
 from rocmenv.catalog.load import CatalogFile, Gfx, GfxGlob, Sourced, Table
 
 Backend = Literal["hip", "vulkan", "triton"]
@@ -190,6 +191,10 @@ class Bitsandbytes(Struct, frozen=True):
     wheels: dict[str, BitsandbytesWheel]  # by version
     routes: dict[str, BuildRoute]  # in the order in which `auto` tries them
     flaws: dict[str, Flaw]
+
+    @property
+    def newest(self) -> str:
+        return max(self.wheels, key=numbers)
 
 
 def load_bitsandbytes(folders: tuple[Path, ...]) -> Bitsandbytes:

@@ -6,23 +6,22 @@ from typing import Literal, cast
 
 from msgspec import Struct, structs
 
-from rocmenv.base.requirements import glob_matches, numbers, version_matches
+from rocmenv.base.requirements import numbers, version_matches
 from rocmenv.catalog.builds import Bitsandbytes, BitsandbytesWheel, Flaw, LoaderRule
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.plan.builds import build_obstacle
 from rocmenv.plan.limits import stack_requirements
 from rocmenv.plan.models import BitsandbytesChoice, BitsandbytesRoute, BuildRequest, Candidate
 
-_MINORS = range(100)
-
 BITSANDBYTES = "bitsandbytes"
+_MINORS = range(100)
 _BuildKind = Literal["source", "rocm_enabled"]
 
 
 def wanted_library(data: Bitsandbytes, version: str, hip: str) -> str:
     """The name that this release tries first, for `torch.version.hip`. Empty for a release with no known loader."""
     loader = _loader(data, version)
-    return _name(loader, *numbers(hip)[:2]) if loader else ""
+    return _library_name(loader, *numbers(hip)[:2]) if loader else ""
 
 
 def loader_choice(data: Bitsandbytes, version: str, hip: str, present: Collection[str]) -> str | None:
@@ -32,7 +31,7 @@ def loader_choice(data: Bitsandbytes, version: str, hip: str, present: Collectio
         return None
     major, minor = numbers(hip)[:2]
     minors = [*reversed(_MINORS[: minor + 1]), *_MINORS[minor + 1 :]] if loader.falls_back else [minor]
-    return next((name for other in minors if (name := _name(loader, major, other)) in present), None)
+    return next((name for other in minors if (name := _library_name(loader, major, other)) in present), None)
 
 
 def built_with(library: str) -> str:
@@ -51,21 +50,17 @@ def flaw_of(
     holding = (
         flaw
         for flaw in data.flaws.values()
-        if version_matches(version, flaw.versions)
+        if flaw.matches(versions=version, built_with=built_with(library), gpus=targets)
         and not (own_build and flaw.patched)
-        and version_matches(built_with(library), flaw.built_with)
-        and (not flaw.gpus or any(glob_matches(target, flaw.gpus) for target in targets))
     )
     return next(holding, None)
 
 
 def _loader(data: Bitsandbytes, version: str) -> LoaderRule | None:
-    return next(
-        (loader for loader in reversed(data.loaders.values()) if version_matches(version, loader.versions)), None
-    )
+    return next((rule for rule in reversed(data.loaders.values()) if rule.matches(versions=version)), None)
 
 
-def _name(loader: LoaderRule, major: int, minor: int) -> str:
+def _library_name(loader: LoaderRule, major: int, minor: int) -> str:
     early = loader.hipblaslt_from and (major, minor) < numbers(loader.hipblaslt_from)[:2]
     name = loader.before_hipblaslt if early else loader.library
     return name.replace("{major}", str(major)).replace("{minor}", str(minor)).replace("{sum}", str(major * 10 + minor))
@@ -78,7 +73,7 @@ class Verdict(Struct, frozen=True):
 
 
 def choose_route(catalog: Catalog, candidate: Candidate, pin: str, choice: BitsandbytesChoice) -> Verdict:
-    """`pin` is the application's range for bitsandbytes, empty if it has none."""
+    """Chooses between a wheel and a build. `pin` is the application's range for bitsandbytes, if it has one."""
     if not candidate.kernel_targets:
         return Verdict(BitsandbytesRoute(kind="wheel", version="", library=""), "Any wheel runs on the CPU.")
     obstacles: list[str] = []
@@ -95,7 +90,7 @@ def choose_route(catalog: Catalog, candidate: Candidate, pin: str, choice: Bitsa
 
 def rerouted(catalog: Catalog, candidate: Candidate, choice: BitsandbytesChoice) -> Candidate:
     """A recorded candidate with the route that today's catalog gives it, since flaws are found after a setup."""
-    if not candidate.stack.torch:
+    if not candidate.stack.has_torch:
         return candidate
     pin = stack_requirements(candidate.release, candidate.python, (BITSANDBYTES,)).get(BITSANDBYTES, "")
     return structs.replace(candidate, bitsandbytes=choose_route(catalog, candidate, pin, choice).route)
@@ -103,7 +98,7 @@ def rerouted(catalog: Catalog, candidate: Candidate, choice: BitsandbytesChoice)
 
 def with_flaw(data: Bitsandbytes, flaw: Flaw) -> Bitsandbytes:
     """The catalog, with a flaw that a check has shown in the one release that it names."""
-    version, last = flaw.versions.removeprefix("=="), max(data.wheels, key=numbers)
+    version, last = flaw.versions.removeprefix("=="), data.newest
     is_beyond = numbers(version) > numbers(last) and re.fullmatch(r"\d+(\.\d+)+", version)
     wheels = data.wheels | ({version: data.wheels[last]} if is_beyond else {})
     return structs.replace(data, wheels=wheels, flaws={"shown-by-a-check": flaw} | data.flaws)
@@ -115,14 +110,11 @@ def build_job(catalog: Catalog, route: BitsandbytesRoute) -> BuildRequest:
 
 
 def _releases(catalog: Catalog, pin: str) -> dict[str, BitsandbytesWheel]:
-    """Those that the pin allows, newest first. One that it names beyond the catalog is taken to be like the last."""
+    """The releases that a pin allows, newest first. One beyond the catalog is taken to be like the last."""
     wheels = catalog.bitsandbytes.wheels
-    last = max(wheels, key=numbers)
-    known = {
-        version: wheels[version]
-        for version in sorted(wheels, key=numbers, reverse=True)
-        if version_matches(version, pin)
-    }
+    last = catalog.bitsandbytes.newest
+    newest_first = sorted(wheels, key=numbers, reverse=True)
+    known = {version: wheels[version] for version in newest_first if version_matches(version, pin)}
     named = (".".join(map(str, numbers(text))) for text in re.findall(r"\d+(?:\.\d+)+", pin))
     nearby = (f"{version[: version.rindex('.')]}.{numbers(version)[2] + n}" for version in named for n in (0, 1))
     later = (version for version in nearby if numbers(version) > numbers(last) and version_matches(version, pin))
@@ -132,14 +124,12 @@ def _releases(catalog: Catalog, pin: str) -> dict[str, BitsandbytesWheel]:
 def _by_wheel(catalog: Catalog, candidate: Candidate, pin: str, *, accept_flaws: bool) -> Verdict:
     releases = _releases(catalog, pin)
     if not releases:
-        first = min(catalog.bitsandbytes.wheels, key=numbers)
-        return Verdict(
-            None, f"No wheel that matches {BITSANDBYTES}{pin} holds a ROCm library: those begin with {first}."
-        )
+        wanted, first = BITSANDBYTES + pin, min(catalog.bitsandbytes.wheels, key=numbers)
+        return Verdict(None, f"No wheel that matches {wanted} holds a ROCm library: those begin with {first}.")
     obstacles = {version: _wheel_obstacle(catalog, candidate, version, wheel) for version, wheel in releases.items()}
     hip = candidate.stack.hip
     libraries = {version: _loaded(catalog, version, wheel, hip)[0] for version, wheel in releases.items()}
-    flaws = {version: _flaw(catalog, candidate, version, libraries[version]) for version in releases}
+    flaws = {version: _flaw_on(catalog, candidate, version, libraries[version]) for version in releases}
     fitting = [version for version in releases if not obstacles[version]]
     usable = [version for version in fitting if not flaws[version]] or (fitting if accept_flaws else [])
     version = (usable or fitting or list(releases))[0]
@@ -149,17 +139,17 @@ def _by_wheel(catalog: Catalog, candidate: Candidate, pin: str, *, accept_flaws:
         return Verdict(None, f"The {version} wheel {obstacles[version] or flawed}.")
     route = BitsandbytesRoute(kind="wheel", version=version, library=library, constraint=_range_of(catalog, usable))
     text = f"The {version} wheel loads {library}, which holds code for {', '.join(candidate.kernel_targets)}."
-    if (newest := fitting[0]) != version and (its := flaws[newest]):
-        text += f" {newest} is passed over, since {its.summary}."
+    if (newest := fitting[0]) != version and (its_flaw := flaws[newest]):
+        text += f" {newest} is passed over, since {its_flaw.summary}."
     return Verdict(route, text, f"Check what {BITSANDBYTES} {version} computes: {flaw.summary}." if flaw else "")
 
 
-def _flaw(
+def _flaw_on(
     catalog: Catalog, candidate: Candidate, version: str, library: str, *, own_build: bool = False
 ) -> Flaw | None:
-    """A release beyond the catalog is taken to have the flaws of the last one."""
+    """A release's flaw on this candidate. One beyond the catalog is taken to have those of the last."""
     data = catalog.bitsandbytes
-    like = min(version, max(data.wheels, key=numbers), key=numbers)
+    like = min(version, data.newest, key=numbers)
     return flaw_of(data, like, library, candidate.kernel_targets, own_build=own_build)
 
 
@@ -187,36 +177,35 @@ def _release_obstacle(candidate: Candidate, wheel: BitsandbytesWheel) -> str:
 
 
 def _range_of(catalog: Catalog, usable: list[str]) -> str:
-    """Holds the usable releases and no other known one. It is open at the top if the last known one is usable."""
+    """A range that holds the usable releases and no other known one. It is open if the newest is usable."""
     known = catalog.bitsandbytes.wheels
     newest, oldest = numbers(usable[0]), numbers(usable[-1])
     holes = [f"!={version}" for version in known if oldest < numbers(version) < newest and version not in usable]
-    top = [f"<={usable[0]}"] if newest < max(map(numbers, known)) else []
+    top = [f"<={usable[0]}"] if newest < numbers(catalog.bitsandbytes.newest) else []
     return f"=={usable[0]}" if top and newest == oldest else ",".join((f">={usable[-1]}", *holes, *top))
 
 
 def _by_build(catalog: Catalog, candidate: Candidate, pin: str, kind: _BuildKind) -> Verdict:
     what = "Upstream's source" if kind == "source" else f"The {kind} branch"
-    data = catalog.bitsandbytes
+    data, wanted = catalog.bitsandbytes, BITSANDBYTES + pin
     recipe = catalog.builds.recipe(data.routes[kind].recipe)
-    if not data.routes[kind].releases and not version_matches(recipe.version, pin):
-        return Verdict(
-            None, f"{what} is version {recipe.version}, and {candidate.release.name} pins {BITSANDBYTES}{pin}."
-        )
-    releases = (
-        _releases(catalog, pin) if data.routes[kind].releases else {recipe.version: BitsandbytesWheel(libraries={})}
-    )
+    if data.routes[kind].releases:
+        releases = _releases(catalog, pin)
+    elif version_matches(recipe.version, pin):
+        releases = {recipe.version: BitsandbytesWheel(libraries={})}
+    else:
+        return Verdict(None, f"{what} is version {recipe.version}, and {candidate.release.name} pins {wanted}.")
     obstacles = []
     # A release whose commit the recipe pins comes before one that is known only by its tag.
     for version in sorted(releases, key=lambda version: version not in recipe.pins):
         library = wanted_library(data, version, candidate.stack.hip)
         route = BitsandbytesRoute(kind=kind, version=version, library=library)
-        if _flaw(catalog, candidate, version, library, own_build=True):
+        if _flaw_on(catalog, candidate, version, library, own_build=True):
             continue
-        job = build_job(catalog, route)
-        if obstacle := _release_obstacle(candidate, releases[version]) or build_obstacle(catalog, candidate, job):
+        build = build_job(catalog, route)
+        if obstacle := _release_obstacle(candidate, releases[version]) or build_obstacle(catalog, candidate, build):
             obstacles.append(obstacle)
             continue
         return Verdict(route, f"{what} ({version}) is built for {', '.join(candidate.kernel_targets)}, as {library}.")
-    unsound = f"has no release with working ROCm support that matches {BITSANDBYTES}{pin}"
+    unsound = f"has no release with working ROCm support that matches {wanted}"
     return Verdict(None, f"{what} {next(iter(obstacles), unsound)}.")

@@ -1,6 +1,5 @@
 """A build recipe settled for one stack and its GPUs, and the wheel that it will give."""
 
-from collections.abc import Iterable
 from string import Template
 
 from msgspec import Struct, structs
@@ -45,19 +44,20 @@ def torch_tag(stack: Stack) -> str:
     return f"rocm{stack.rocm}.torch{stack.torch}"
 
 
-def build_spec(job: BuildRequest, candidate: Candidate, catalog: Catalog) -> BuildSpec:
-    recipe = catalog.builds.recipe(job.recipe)
+def build_spec(request: BuildRequest, candidate: Candidate, catalog: Catalog) -> BuildSpec:
+    """Settles a recipe for one candidate, by applying the cases that hold for it."""
+    recipe = catalog.builds.recipe(request.recipe)
     targets = tuple(sorted(set(candidate.kernel_targets)))
-    version = job.version or recipe.version
-    cases = [case for case in recipe.cases if _applies(case, version, job.library, candidate.stack, targets)]
+    version = request.version or recipe.version
+    cases = [case for case in recipe.cases if _applies(case, version, request.library, candidate.stack, targets)]
     for case in cases:
-        recipe = _changed(recipe, case)
+        recipe = _with_case(recipe, case)
     # An application's own index may hold the stack without its compiler.
     index = next((known.index for known in catalog.stacks if known.name == candidate.stack.name), candidate.stack.index)
     return BuildSpec(
-        name=recipe.package or job.recipe,
+        name=recipe.package or request.recipe,
         recipe=structs.replace(recipe, version=version, cases=()),
-        library=job.library,
+        library=request.library,
         stack=structs.replace(candidate.stack, index=index),
         python=candidate.python,
         targets=targets,
@@ -65,50 +65,44 @@ def build_spec(job: BuildRequest, candidate: Candidate, catalog: Catalog) -> Bui
     )
 
 
-def build_obstacle(catalog: Catalog, candidate: Candidate, job: BuildRequest) -> str:
-    """Empty, or words such as "cannot be built for gfx1030"."""
-    problem = _problem(build_spec(job, candidate, catalog))
+def build_obstacle(catalog: Catalog, candidate: Candidate, request: BuildRequest) -> str:
+    """Why a package cannot be built, as in "cannot be built for gfx1030". Empty if it can."""
+    problem = _problem(build_spec(request, candidate, catalog))
     return problem and f"cannot be built {problem}"
 
 
-def reject_unsupported(order: BuildSpec) -> None:
-    if problem := _problem(order):
-        hint = f"{order.recipe.why} `rocmenv setup` takes --gpu, --rocm and --torch to choose another stack."
-        raise CandidateError("build-unsupported", f"{order.name} cannot be built {problem}.", hint.strip())
+def reject_unsupported(spec: BuildSpec) -> None:
+    if problem := _problem(spec):
+        hint = f"{spec.recipe.why} `rocmenv setup` takes --gpu, --rocm and --torch to choose another stack."
+        raise CandidateError("build-unsupported", f"{spec.name} cannot be built {problem}.", hint.strip())
 
 
-def _problem(order: BuildSpec) -> str:
-    recipe, stack = order.recipe, order.stack
+def _problem(spec: BuildSpec) -> str:
+    recipe, stack = spec.recipe, spec.stack
     if recipe.backend == "vulkan":
         return ""
-    if not order.targets or not stack.hip:
+    if not spec.targets or not stack.hip:
         return "for an environment that has no ROCm"
-    if recipe.uses_torch and not stack.torch:
+    if recipe.uses_torch and not stack.has_torch:
         return "for an environment that has no torch"
-    if unserved := _not_among(order.targets, recipe.targets):
+    if unserved := [target for target in spec.targets if not glob_matches(target, recipe.targets)]:
         return f"for {', '.join(unserved)}"
     if not version_matches(stack.hip, recipe.hip):
         return f"for ROCm {stack.rocm}: it needs HIP {recipe.hip}"
-    return (
-        "" if version_matches(stack.torch, recipe.torch) else f"for torch {stack.torch}: it needs torch {recipe.torch}"
-    )
-
-
-def _not_among(targets: Iterable[str], globs: tuple[str, ...]) -> list[str]:
-    return [target for target in targets if not glob_matches(target, globs)]
+    if not version_matches(stack.torch, recipe.torch):
+        return f"for torch {stack.torch}: it needs torch {recipe.torch}"
+    return ""
 
 
 def _applies(case: BuildCase, version: str, library: str, stack: Stack, targets: tuple[str, ...]) -> bool:
     return (
         glob_matches(library, [case.when_library])
-        and version_matches(version, case.when_version)
-        and version_matches(stack.torch, case.when_torch)
-        and version_matches(stack.hip, case.when_hip)
-        and (not case.unless_targets or bool(_not_among(targets, case.unless_targets)))
+        and case.matches(when_version=version, when_torch=stack.torch, when_hip=stack.hip)
+        and not (case.unless_targets and all(glob_matches(target, case.unless_targets) for target in targets))
     )
 
 
-def _changed(recipe: BuildRecipe, case: BuildCase) -> BuildRecipe:
+def _with_case(recipe: BuildRecipe, case: BuildCase) -> BuildRecipe:
     return structs.replace(
         recipe,
         backend=case.backend or recipe.backend,
@@ -132,22 +126,22 @@ class ExpectedWheel(Struct, frozen=True, kw_only=True):
     env: dict[str, str]  # at run time
 
 
-def expected_wheel(job: BuildRequest, candidate: Candidate, catalog: Catalog) -> ExpectedWheel:
-    """Raises `build-unsupported` where this stack or these GPUs cannot have the package, though others may."""
-    order = build_spec(job, candidate, catalog)
-    reject_unsupported(order)
-    recipe = order.recipe
+def expected_wheel(request: BuildRequest, candidate: Candidate, catalog: Catalog) -> ExpectedWheel:
+    """Describes the wheel to be built. Raises `build-unsupported` if this candidate cannot have it."""
+    spec = build_spec(request, candidate, catalog)
+    reject_unsupported(spec)
+    recipe = spec.recipe
     return ExpectedWheel(
         name=recipe.package,
-        version=f"{recipe.version}+{order.local_version}",
+        version=f"{recipe.version}+{spec.local_version}",
         requires=("torch", *recipe.requires) if recipe.uses_torch else recipe.requires,
-        from_stack_index=_runtime(order, catalog.builds.sdk),
+        from_stack_index=_sdk_runtime(spec, catalog.builds.sdk),
         env=recipe.run_env,
     )
 
 
-def _runtime(order: BuildSpec, sdk: Sdk) -> tuple[str, ...]:
-    if order.recipe.uses_torch or not order.stack_has_sdk:
+def _sdk_runtime(spec: BuildSpec, sdk: Sdk) -> tuple[str, ...]:
+    if spec.recipe.uses_torch or not spec.stack_has_sdk:
         return ()
-    extras = {Template(extra).substitute(target=target) for extra in sdk.run_extras for target in order.targets}
-    return (f"{sdk.package}[{','.join(sorted(extras))}]=={order.stack.rocm}.*",)
+    extras = {Template(extra).substitute(target=target) for extra in sdk.run_extras for target in spec.targets}
+    return (f"{sdk.package}[{','.join(sorted(extras))}]=={spec.stack.rocm}.*",)

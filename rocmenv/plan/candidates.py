@@ -21,39 +21,37 @@ from rocmenv.plan.stacks import Compatible, filter_stacks, options_for, stack_fi
 MAX_RELEASES = 60
 # How many tries a release gets before the next older one has its turn. What is left comes after them all.
 _TRIES_FOR_FIRST, _TRIES_FOR_OLDER = 8, 2
-
-_Try = tuple[ReleasePlan, Compatible, str, str]
-
-# The places at which the best stack is tried again, on its next Python.
+# The places in the order at which the best stack is tried again, on its next Python.
 _PYTHON_PLACES = (2, 6, 10)
+_LOOKED_AT = 8  # candidates, for the next stack to suggest
 
-_LOOKED_AT = 8
+_Try = tuple[ReleasePlan, Compatible, str, str]  # with a Python, and why this release
 
 
 def rank_candidates(
     catalog: Catalog,
     releases: Iterable[Release],
-    needs: ProfileLimits,
+    limits: ProfileLimits,
     hardware: Hardware,
-    wishes: StackRequest,
+    request: StackRequest,
     pythons: Pythons,
 ) -> Iterator[Candidate]:
-    """Best first, and lazily: `releases`, newest first, is read only as far as the caller goes.
+    """Yields the candidates, best first. `releases`, newest first, is read only as far as the caller goes.
 
     Where there is no candidate, the first `next` raises, naming the nearest thing that works.
     """
-    if not hardware.targets and wishes.bitsandbytes not in ("auto", "wheel"):
-        raise UsageError("usage", f"--bitsandbytes {wishes.bitsandbytes} builds for a GPU.", "Drop it or --gpu cpu.")
-    wishes = structs.replace(wishes, python=typed_python(wishes.python))
-    field = filter_stacks(catalog, needs, hardware, stack_filter(wishes, cpu=not hardware.targets))
+    if not hardware.targets and request.bitsandbytes not in ("auto", "wheel"):
+        raise UsageError("usage", f"--bitsandbytes {request.bitsandbytes} builds for a GPU.", "Drop it or --gpu cpu.")
+    request = structs.replace(request, python=typed_python(request.python))
+    choices = filter_stacks(catalog, limits, hardware, stack_filter(request, cpu=not hardware.targets))
     remaining = islice(releases, MAX_RELEASES)
     newest = next(remaining, None)
     if newest is None:
         raise RocmenvError("no-release", "There is no release to install.", "Check the name and the version.")
-    require_some_stack(catalog, field, newest.name)
+    require_some_stack(catalog, choices, newest.name)
     # An old release that lists no dependencies has only left them out of its metadata.
     judged = chain([newest], (release for release in remaining if release.requires_dist or not newest.requires_dist))
-    plans = (ReleasePlan(catalog, field, release, wishes, pythons) for release in judged)
+    plans = (ReleasePlan(catalog, choices, release, request, pythons) for release in judged)
     for each in _tries(plans):
         yield explained_candidate(*each)
 
@@ -70,7 +68,7 @@ def _tries(plans: Iterator[ReleasePlan]) -> Iterator[_Try]:
             first_refusal = first_refusal or options
             continue
         why = _why_release(plan.release, first_served, first_refusal)
-        tries = [(plan, fit, python, why) for fit, python in diversify(options)]
+        tries = [(plan, fit, python, why) for fit, python in _diversified(options)]
         share = _TRIES_FOR_OLDER if first_served else _TRIES_FOR_FIRST
         first_served = first_served or plan.release
         yield from tries[:share]
@@ -91,6 +89,7 @@ def _why_release(release: Release, tried: Release | None, refusal: Refusal | Non
 
 
 def _with_older_release(error: RocmenvError, older: Iterator[ReleasePlan]) -> RocmenvError:
+    """Adds to the hint the newest older release that can be served."""
     try:
         release = next((plan.release for plan in older if not isinstance(plan.options(), Refusal)), None)
     except RocmenvError:
@@ -102,8 +101,8 @@ def _with_older_release(error: RocmenvError, older: Iterator[ReleasePlan]) -> Ro
     return type(error)(error.id, error.summary, sentences(error.hint, works))
 
 
-def diversify(options: list[StackPythons]) -> list[tuple[Compatible, str]]:
-    """Every stack with every Python, once. The best stays first."""
+def _diversified(options: list[StackPythons]) -> list[tuple[Compatible, str]]:
+    """Orders every pair of stack and Python so that early tries differ from each other. The best stays first."""
     distinct = _distinct(options)
     ordered = [*distinct, *(option for option in options if option not in distinct)]
     tries = [(option.fit, option.pythons[0]) for option in ordered]
@@ -127,7 +126,7 @@ def _distinct(options: list[StackPythons]) -> list[StackPythons]:
 
 
 def next_stack(failed: Candidate, candidates: Iterable[Candidate]) -> str:
-    """A sentence, or nothing. `candidates` are best ranked without the user's --rocm and --torch."""
+    """A sentence that suggests another stack, or nothing. Rank `candidates` without --rocm and --torch."""
     try:
         others = [each for each in islice(candidates, _LOOKED_AT) if each.stack.name != failed.stack.name]
     except RocmenvError:
@@ -140,7 +139,7 @@ def next_stack(failed: Candidate, candidates: Iterable[Candidate]) -> str:
 
 
 def _likeness(other: Candidate, failed: Candidate) -> tuple[bool, ...]:
-    """Wrong numbers and crashes mostly come from ROCm's libraries, so another ROCm is worth more than another torch."""
+    """A sort key that puts another ROCm before another torch, since most faults come from ROCm's libraries."""
     return (
         other.release != failed.release,
         bool(other.override) and not failed.override,

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from rocmenv.base.requirements import glob_matches, version_matches
+from rocmenv.base.requirements import glob_matches
 from rocmenv.base.results import Check
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Conditional, Profile, Setting, Value, When
@@ -21,7 +21,7 @@ Entry = TypeVar("Entry", bound=Conditional)
 
 
 class ProfileContext(Struct, frozen=True, kw_only=True):
-    """What is not known is left empty, and then no condition on it holds."""
+    """The facts that a profile's conditions and placeholders see. No condition holds on one left empty."""
 
     targets: tuple[str, ...] = ()  # the selected GPUs' own; empty for the CPU
     kernel_targets: tuple[str, ...] = ()
@@ -81,92 +81,91 @@ def profile_context(
     )
 
 
-def applicable(entries: Sequence[Entry], situation: ProfileContext) -> list[Entry]:
+def applicable(entries: Sequence[Entry], context: ProfileContext) -> list[Entry]:
+    """The entries whose condition holds, less each `otherwise` entry that follows one that applied."""
     found, settled = [], False
     for entry in entries:
         settled = settled and entry.otherwise
-        if not settled and holds(entry.when, situation):
+        if not settled and holds(entry.when, context):
             found.append(entry)
             settled = True
     return found
 
 
-def holds(when: When, now: ProfileContext) -> bool:
-    return (
-        _any_matches(when.gpus, now.targets or ("cpu",))
-        and when.integrated in (None, now.integrated)
-        and when.multi_gpu in (None, now.gpu_count > 1)
-        and version_matches(now.version, when.version)
-        and version_matches(now.python, when.python)
-        and version_matches(now.torch, when.torch)
-        and version_matches(now.rocm, when.rocm)
-        and version_matches(now.system_rocm, when.system_rocm)
-        and _any_matches(when.stacks, [now.stack])
-        and _any_matches([canonicalize_name(name) for name in when.extras], now.extras)
-        and _any_matches([canonicalize_name(name) for name in when.installed], now.packages)
-        and _any_matches(when.passed, [check.id for check in now.checks if check.status == "passed"])
-        and _any_matches(when.lacking, [c.id for c in now.checks if c.status == "failed" or c.unavailable])
-        and all(_any_matches([glob], [c.detail for c in now.checks if c.id == id]) for id, glob in when.says.items())
-        and not any(holds(exception, now) for exception in when.unless)
+def holds(when: When, context: ProfileContext) -> bool:
+    extras, installed = (tuple(map(canonicalize_name, names)) for names in (when.extras, when.installed))
+    keys_hold = replace(when, extras=extras, installed=installed).matches(
+        gpus=context.targets or ["cpu"],
+        integrated=context.integrated,
+        multi_gpu=context.gpu_count > 1,
+        version=context.version,
+        python=context.python,
+        torch=context.torch,
+        rocm=context.rocm,
+        system_rocm=context.system_rocm,
+        stacks=[context.stack],
+        extras=context.extras,
+        installed=context.packages,
+        passed=[check.id for check in context.checks if check.status == "passed"],
+        lacking=[check.id for check in context.checks if check.status == "failed" or check.unavailable],
     )
+    checks_agree = all(_check_says(context.checks, id, glob) for id, glob in when.says.items())
+    return keys_hold and checks_agree and not any(holds(other, context) for other in when.unless)
 
 
-def _any_matches(globs: Sequence[str], names: Collection[str]) -> bool:
-    return not globs or any(glob_matches(name, globs) for name in names)
+def _check_says(checks: Iterable[Check], id: str, glob: str) -> bool:
+    return any(check.id == id and glob_matches(check.detail, [glob]) for check in checks)
 
 
-def fill(text: str, now: ProfileContext, *, shell: bool = False) -> str:
-    """In one pass, so a value that looks like a placeholder stays as it is. For a shell, each is one quoted word."""
+def fill(text: str, context: ProfileContext, *, shell: bool = False) -> str:
+    """Replaces the placeholders in one pass, so no value is read as one. For a shell, each is one quoted word."""
     derived = {
-        "python_tag": "cp" + "".join(now.python.split(".")[:2]),
-        "targets": ";".join(now.kernel_targets),
-        "extra": now.extras[0] if now.extras else "",
+        "python_tag": "cp" + "".join(context.python.split(".")[:2]),
+        "targets": ";".join(context.kernel_targets),
+        "extra": context.extras[0] if context.extras else "",
     }
 
     def value(name: str) -> str:
-        found: str = derived[name] if name in derived else getattr(now, name)
+        found: str = derived[name] if name in derived else getattr(context, name)
         return shlex.quote(found) if shell else found
 
     return PLACEHOLDER.sub(lambda match: value(match[1]), text)
 
 
-def next_steps(app: Profile, situation: ProfileContext) -> tuple[str, ...]:
-    """Commands are indented by two spaces, and can be pasted into a shell."""
-    return (*_starting(app, situation), *_updating(app, situation), *_unusable_settings(app, situation))
+def next_steps(profile: Profile, context: ProfileContext) -> tuple[str, ...]:
+    """What to tell the user after a setup. Commands are indented by two spaces, and can be pasted."""
+    return (*_starting(profile, context), *_updating(profile, context), *_unusable_settings(profile, context))
 
 
-def _starting(app: Profile, situation: ProfileContext) -> Iterator[str]:
-    for step in applicable(app.steps, situation):
-        yield from fill(step.text, situation).strip().splitlines()
-        yield from (f"  {fill(command, situation, shell=True)}" for command in step.commands)
+def _starting(profile: Profile, context: ProfileContext) -> Iterator[str]:
+    for step in applicable(profile.steps, context):
+        yield from fill(step.text, context).strip().splitlines()
+        yield from (f"  {fill(command, context, shell=True)}" for command in step.commands)
 
 
-def _updating(app: Profile, situation: ProfileContext) -> Iterator[str]:
-    routes = (*(variant for variant in app.variants if variant.name in situation.extras), app)
+def _updating(profile: Profile, context: ProfileContext) -> Iterator[str]:
+    routes = (*(variant for variant in profile.variants if variant.name in context.extras), profile)
     checkout = next((route.checkout for route in routes if route.checkout), None)
-    if checkout and situation.checkout and not situation.version:
+    if checkout and context.checkout and not context.version:
         yield "rocmenv never updates or deletes the checkout. To update it, run this and then setup again:"
         pull = ["pull", "--ff-only", "--recurse-submodules", "origin", checkout.ref or "HEAD"]
-        yield f"  {shlex.join(['git', '-C', situation.checkout, *pull])}"
+        yield f"  {shlex.join(['git', '-C', context.checkout, *pull])}"
 
 
-def _unusable_settings(app: Profile, situation: ProfileContext) -> Iterator[str]:
-    settings = [setting for setting in applicable(app.settings, situation) if not setting.quiet]
+def _unusable_settings(profile: Profile, context: ProfileContext) -> Iterator[str]:
+    settings = [setting for setting in applicable(profile.settings, context) if not setting.quiet]
     if settings:
         yield "Settings that will not work here:"
     for setting in settings:
-        yield f"- {_spelled(setting)}: {fill(setting.problem, situation)} {fix_of(setting, situation)}"
-
-
-def _spelled(setting: Setting) -> str:
-    return f"{setting.key} {' or '.join(map(spelled_value, setting.values))}".strip()
+        spelled = f"{setting.key} {' or '.join(map(spelled_value, setting.values))}".strip()
+        yield f"- {spelled}: {fill(setting.problem, context)} {fix_of(setting, context)}"
 
 
 def spelled_value(value: Value) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def fix_of(setting: Setting, situation: ProfileContext) -> str:
-    """What stands between backticks is meant for a shell."""
+def fix_of(setting: Setting, context: ProfileContext) -> str:
+    """A setting's fix with its placeholders filled. What stands between backticks is quoted for a shell."""
     parts = re.split(r"(`[^`]*`)", setting.fix)
-    return "".join(fill(part, situation, shell=part.startswith("`")) for part in parts)
+    return "".join(fill(part, context, shell=part.startswith("`")) for part in parts)

@@ -4,34 +4,29 @@ import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.platform import PLATFORM
-from rocmenv.base.requirements import minor_of, version_matches
+from rocmenv.base.requirements import minor_of, name_of, parse_requirements, version_matches
 from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.catalog.stacks import Stack
 from rocmenv.plan.models import Pythons, Release
-
-_NAME = re.compile(r"\s*([\w.-]*)")
 
 _TYPED = re.compile(r"(?:c?python-?)?(3\.\d{1,2})(?:\.\d{1,2})?(t?)")
 _PATCHES = range(40)
 
 
-def provided(stack: Stack) -> dict[str, str]:
-    """The versions that a stack fixes."""
-    return {"torch": stack.torch} | {name: version for name, version in stack.companions.items() if version}
+def unmet(ranges: dict[str, str], stack: Stack) -> list[str]:
+    """The names among torch and its companions whose versions in this stack are outside the ranges."""
+    return [name for name, version in stack.versions.items() if not version_matches(version, ranges.get(name, ""))]
 
 
-def unmet(demands: dict[str, str], stack: Stack) -> list[str]:
-    return [name for name, version in provided(stack).items() if not version_matches(version, demands.get(name, ""))]
-
-
-def spelled(demands: dict[str, str], names: Collection[str]) -> str:
-    return " and ".join(name + specifier for name, specifier in demands.items() if name in names and specifier)
+def format_ranges(ranges: dict[str, str], names: Collection[str]) -> str:
+    """The ranges for these names, as in "torch>=2.4 and torchvision<0.20"."""
+    return " and ".join(name + specifier for name, specifier in ranges.items() if name in names and specifier)
 
 
 def stack_requirements(release: Release, python: str, names: Collection[str]) -> dict[str, str]:
@@ -40,29 +35,22 @@ def stack_requirements(release: Release, python: str, names: Collection[str]) ->
     extras = _extras(release, lines, python)
     ranges: dict[str, list[str]] = {}
     for line in _active(lines, python, extras):
-        if (name := canonicalize_name(line.name)) in names:
+        if line.name in names:
             parts = (f"{part.operator[:2]}{part.version.partition('+')[0]}" for part in line.specifier)
-            ranges.setdefault(name, []).extend(sorted(parts, reverse=True))
+            ranges.setdefault(line.name, []).extend(sorted(parts, reverse=True))
     return {name: ",".join(dict.fromkeys(parts)) for name, parts in ranges.items()}
 
 
 @lru_cache(maxsize=4)
 def _relevant(requires_dist: tuple[str, ...], names: frozenset[str]) -> tuple[Requirement, ...]:
-    """A freeze has hundreds of lines, so only those that matter are parsed. uv reports a malformed one."""
-    parsed = []
-    for line in requires_dist:
-        if (match := _NAME.match(line)) and canonicalize_name(match[1]) in names:
-            try:
-                parsed.append(Requirement(line))
-            except InvalidRequirement:
-                continue
-    return tuple(parsed)
+    """Parses only the lines for these names, since a frozen list has hundreds. uv reports a malformed one."""
+    return tuple(parse_requirements(line for line in requires_dist if name_of(line) in names))
 
 
 def _extras(release: Release, lines: tuple[Requirement, ...], python: str) -> set[str]:
-    """Those asked for, and those that they ask for in turn, as in `all = ["app[gpu]"]`."""
+    """The extras that were asked for, and those that they ask for in turn, as in `all = ["app[gpu]"]`."""
     extras = {"", *map(canonicalize_name, release.extras)}
-    own = tuple(line for line in lines if canonicalize_name(line.name) == canonicalize_name(release.name))
+    own = tuple(line for line in lines if line.name == canonicalize_name(release.name))
     while more := {canonicalize_name(extra) for line in _active(own, python, extras) for extra in line.extras} - extras:
         extras |= more
     return extras
@@ -73,7 +61,7 @@ def _active(lines: tuple[Requirement, ...], python: str, extras: set[str]) -> It
 
 
 def typed_python(text: str) -> str:
-    """The minor version, with its "t" if it is free-threaded."""
+    """The minor version that --python means, with its "t" if it is free-threaded."""
     if not text:
         return ""
     if match := _TYPED.fullmatch(text.strip().lower()):
@@ -81,11 +69,11 @@ def typed_python(text: str) -> str:
     raise UsageError("invalid-python", f"{text!r} is not a Python version.", "Write it like 3.12.")
 
 
-def by_preference(stack: Stack, needs: ProfileLimits, pythons: Pythons, wished: str) -> list[str]:
+def by_preference(stack: Stack, limits: ProfileLimits, pythons: Pythons, requested: str) -> list[str]:
     """The stack's Pythons, best first. A free-threaded one is used only on request."""
-    if wished:
-        return [wished] if wished in (*stack.pythons, *stack.free_threaded) else []
-    order = (*needs.prefer_python, *stack.python_preference, *stack.pythons)
+    if requested:
+        return [requested] if requested in (*stack.pythons, *stack.free_threaded) else []
+    order = (*limits.prefer_python, *stack.python_preference, *stack.pythons)
 
     def rank(python: str) -> tuple[bool, bool, int]:
         installed = installed_version(python, pythons)
@@ -103,7 +91,7 @@ def is_available(python: str, pythons: Pythons) -> bool:
 
 
 def accepts_python(specifier: str, python: str, pythons: Pythons) -> bool:
-    """By the installed patch release where that is known and no other can be fetched; else by any patch release."""
+    """Whether a range holds this Python: its installed patch release if no other can be fetched, or else any."""
     installed = installed_version(python, pythons)
     exact = installed.count(".") > 1 and not pythons.can_fetch
     return _accepts(specifier, installed if exact else python.removesuffix("t"))

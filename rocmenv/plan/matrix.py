@@ -21,7 +21,7 @@ _PAIRS = (
 
 
 class Filters(Struct, frozen=True, kw_only=True):
-    """As typed. A row must pass every kind of filter, and any one of each kind."""
+    """The options as typed. A row must pass every kind of filter, and any one of each kind."""
 
     rocm: Sequence[str] = ()
     torch: Sequence[str] = ()
@@ -31,7 +31,7 @@ class Filters(Struct, frozen=True, kw_only=True):
     free_threaded: bool = False
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class Row(Struct, frozen=True):
     rocm: str
     torch: str
     python: str
@@ -42,7 +42,7 @@ class Row(Struct, frozen=True, kw_only=True):
 
 
 def matrix(catalog: Catalog, filters: Filters) -> list[Row]:
-    """Oldest first. An empty matrix is an error, since a workflow would otherwise build nothing in silence."""
+    """The rows that pass, oldest first. Having none is an error, or a workflow would build nothing in silence."""
     stacks = [stack for stack in catalog.stacks if stack.layout != "cpu"]
     if filters.pairs:
         stacks = list({stack.name: stack for stack in (_paired(stacks, pair) for pair in filters.pairs)}.values())
@@ -73,7 +73,7 @@ def _paired(stacks: list[Stack], text: str) -> Stack:
 
 
 def _ranges(texts: Sequence[str], option: str) -> list[str]:
-    """Commas join the halves of a range, or else separate choices."""
+    """The ranges that an option names. Commas join the halves of a range, or else separate choices."""
     choices = (part for text in texts for part in ([text] if re.search("[<>=]", text) else text.split(",")))
     return [typed_range(choice, option) for choice in choices if choice.strip()]
 
@@ -85,27 +85,18 @@ def _in_any(version: str, ranges: list[str]) -> bool:
 def _fit(catalog: Catalog, stack: Stack, targets: tuple[str, ...]) -> Compatible | Incompatible:
     if targets:
         return compatibility(catalog, stack, Hardware(targets=targets))
-    return Compatible(
-        stack=stack, kernel_targets=tuple(target for target in stack.targets if has_kernels(stack, target))
-    )
+    covered = tuple(target for target in stack.targets if has_kernels(stack, target))
+    return Compatible(stack=stack, kernel_targets=covered)
 
 
 def _rows(each: Compatible, filters: Filters) -> Iterator[Row]:
     stack, gpus = each.stack, ",".join(filters.targets or each.kernel_targets)
     for python in _pythons(stack, filters):
-        yield Row(
-            rocm=stack.rocm,
-            torch=stack.torch,
-            python=python,
-            index=stack.index,
-            layout=stack.layout,
-            gpus=gpus,
-            override=each.override,
-        )
+        yield Row(stack.rocm, stack.torch, python, stack.index, stack.layout, gpus, each.override)
 
 
 def _pythons(stack: Stack, filters: Filters) -> list[str]:
-    """Naming a free-threaded Python is a request for it."""
+    """The stack's Pythons that pass. A free-threaded one passes only if it is named, or with --free-threaded."""
     named = {name for text in filters.python for name in re.findall(r"3\.\d+t\b", text)}
     ranges = _ranges([re.sub(r"3\.\d+t\b", "", text) for text in filters.python], "python")
     offered = (*stack.pythons, *(stack.free_threaded if filters.free_threaded else ()))

@@ -58,6 +58,8 @@ class Reason(Struct, frozen=True):
 
 
 class Candidate(Struct, frozen=True, kw_only=True):
+    """One way to set up: a release, on a stack and a Python. The resolver tries them in turn."""
+
     release: Release
     stack: Stack
     python: str  # "3.12"
@@ -75,7 +77,7 @@ class BuildRequest(Struct, frozen=True, kw_only=True):
 
 
 class LocalProject(Struct, frozen=True, kw_only=True):
-    """Installed without its dependencies, which are already among the recipe's requirements, translated."""
+    """Installed without its dependencies, which are already among the requirements, translated."""
 
     name: str
     location: str  # an absolute path, or a URL
@@ -84,6 +86,8 @@ class LocalProject(Struct, frozen=True, kw_only=True):
 
 
 class RequirementSet(Struct, frozen=True, kw_only=True):
+    """What to install beside the stack."""
+
     requirements: tuple[str, ...] = ()  # PEP 508; uv also takes a bare URL
     carried: tuple[str, ...] = ()  # names among them that are only there because they were installed before
     constraints: tuple[str, ...] = ()
@@ -99,11 +103,11 @@ class RequirementSet(Struct, frozen=True, kw_only=True):
     changes: tuple[Change, ...] = ()
 
 
-def merge_requirements(*recipes: RequirementSet) -> RequirementSet:
-    """Lists are joined. In tables, a later recipe wins."""
+def merge_requirements(*sets: RequirementSet) -> RequirementSet:
+    """Joins the lists of several sets, without repeats. In tables, a later set wins."""
     fields: dict[str, Any] = {}
     for name in RequirementSet.__struct_fields__:
-        parts = [getattr(recipe, name) for recipe in recipes]
+        parts = [getattr(each, name) for each in sets]
         if isinstance(getattr(RequirementSet(), name), dict):
             fields[name] = {key: value for part in parts for key, value in part.items()}
         else:

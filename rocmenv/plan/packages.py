@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from msgspec import Struct
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocmenv.base.requirements import glob_matches, version_matches
+from rocmenv.base.requirements import glob_matches, is_requirement, name_of
 from rocmenv.base.results import Change
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.rules import Action, PackageRule, RuleAction, RuleCase
@@ -16,6 +16,8 @@ from rocmenv.plan.models import BuildRequest, Candidate
 
 
 class Decision(Struct, frozen=True, kw_only=True):
+    """What becomes of one package."""
+
     action: Action
     reason: str  # with what is lost, and what to use instead
     replacement: str = ""  # a requirement, for "swap"
@@ -27,7 +29,7 @@ class Decision(Struct, frozen=True, kw_only=True):
 
 
 def decide(catalog: Catalog, candidate: Candidate, asked_for: Collection[str] = ()) -> dict[str, Decision]:
-    """By canonical name, for every name that the rules spell out. `asked_for` is what the user named directly.
+    """What becomes of each package that the rules name, by canonical name. `asked_for` is what the user named.
 
     The stack's own family is left to the caller, as are CUDA runtimes that only `Rules.is_cuda_runtime` knows.
     """
@@ -41,25 +43,25 @@ def decide(catalog: Catalog, candidate: Candidate, asked_for: Collection[str] = 
     }
 
 
-def explained(reason: str, loses: str = "", instead: str = "") -> str:
+def _explained(reason: str, loses: str = "", instead: str = "") -> str:
     return " ".join(filter(None, (f"{reason}.", loses and f"You lose {loses}.", instead and f"Use {instead}.")))
 
 
 def _by_rule(catalog: Catalog, candidate: Candidate, rule: PackageRule, *, asked: bool) -> Decision:
-    outcome: RuleAction = next((case for case in rule.cases if _applies(case, candidate, asked=asked)), rule)
-    job = BuildRequest(recipe=outcome.recipe) if outcome.action == "build" else None
-    if job and (obstacle := build_obstacle(catalog, candidate, job)):
+    chosen: RuleAction = next((case for case in rule.cases if _applies(case, candidate, asked=asked)), rule)
+    build = BuildRequest(recipe=chosen.recipe) if chosen.action == "build" else None
+    if build and (obstacle := build_obstacle(catalog, candidate, build)):
         reason = f"PyPI's build is for CUDA, and it {obstacle}"
-        return Decision(action="drop", reason=explained(reason, rule.loses, rule.unbuilt or rule.instead))
+        return Decision(action="drop", reason=_explained(reason, rule.loses, rule.unbuilt or rule.instead))
     return Decision(
-        action=outcome.action,
-        reason=explained(outcome.reason) if job else explained(outcome.reason, outcome.loses, outcome.instead),
-        replacement=outcome.replacement if outcome.action == "swap" else "",
-        from_stack_index=outcome.from_stack_index,
-        index=outcome.index or "",
-        constraint=outcome.constraint,
-        build=job,
-        env=outcome.env,
+        action=chosen.action,
+        reason=_explained(chosen.reason) if build else _explained(chosen.reason, chosen.loses, chosen.instead),
+        replacement=chosen.replacement if chosen.action == "swap" else "",
+        from_stack_index=chosen.from_stack_index,
+        index=chosen.index or "",
+        constraint=chosen.constraint,
+        build=build,
+        env=chosen.env,
     )
 
 
@@ -67,21 +69,19 @@ def _applies(case: RuleCase, candidate: Candidate, *, asked: bool) -> bool:
     stack, targets = candidate.stack, candidate.kernel_targets
     return (
         (asked or not case.when_asked)
-        and (not case.when_gpus or (bool(targets) and all(glob_matches(target, case.when_gpus) for target in targets)))
-        and (not case.when_layouts or stack.layout in case.when_layouts)
-        and version_matches(stack.torch, case.when_torch)
-        and version_matches(stack.hip, case.when_hip)
+        and case.matches(when_layouts=[stack.layout], when_torch=stack.torch, when_hip=stack.hip, when_gpus=targets)
+        and all(case.matches(when_gpus=[target]) for target in targets)  # here every GPU must match, and not just one
     )
 
 
 def _triton(catalog: Catalog, candidate: Candidate, name: str) -> Decision:
-    """Swapped, never dropped. Where torch asks for none, the plain name on the ordinary index serves."""
+    """Swaps every name for Triton to the stack's own or, where torch asks for none, to the plain name."""
     own = candidate.stack.triton or catalog.rules.triton_names[0]
     from_stack = bool(candidate.stack.triton)
     if name == own:
         reason = "torch is built against this Triton." if from_stack else "This torch brings no Triton of its own."
         return Decision(action="keep", reason=reason, from_stack_index=from_stack)
-    reason = explained(catalog.rules.groups["triton"].reason)
+    reason = _explained(catalog.rules.groups["triton"].reason)
     return Decision(action="swap", reason=reason, replacement=own, from_stack_index=from_stack)
 
 
@@ -99,18 +99,15 @@ def _bitsandbytes(catalog: Catalog, candidate: Candidate) -> Decision:
 
 
 def translate_extras(catalog: Catalog, requirement: str) -> tuple[str, tuple[Change, ...]]:
-    """Without the extras that exist to bring CUDA. Anything else, a bare URL included, comes back as it was."""
-    if "[" not in requirement:
-        return requirement, ()
-    try:
-        parsed = Requirement(requirement)
-    except InvalidRequirement:
-        return requirement, ()
-    name = canonicalize_name(parsed.name)
+    """Removes the extras that exist to bring CUDA. Anything else, even a bare URL, comes back as it was."""
+    name = name_of(requirement)
     rule = catalog.rules.extras.get(name)
-    unwanted = sorted(extra for extra in parsed.extras if rule and glob_matches(canonicalize_name(extra), rule.extras))
-    if not rule or not unwanted:
+    if not rule or not is_requirement(requirement):
+        return requirement, ()
+    parsed = Requirement(requirement)
+    unwanted = sorted(extra for extra in parsed.extras if glob_matches(canonicalize_name(extra), rule.extras))
+    if not unwanted:
         return requirement, ()
     parsed.extras -= set(unwanted)
-    reason = f"[{','.join(unwanted)}] is left out. {explained(rule.reason, instead=rule.instead)}"
+    reason = f"[{','.join(unwanted)}] is left out. {_explained(rule.reason, instead=rule.instead)}"
     return str(parsed), (Change(name, "translate", reason),)

@@ -1,13 +1,17 @@
 """Applies a profile: its variant for this machine, its candidates and its requirements."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from msgspec import Struct, structs
+from msgspec import Struct
 from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.requirements import is_requirement
+from rocmenv.base.requirements import name_of as name_of
 from rocmenv.base.results import Change
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Checkout, Install, Profile, ProfileLimits, Variant, When
@@ -25,7 +29,6 @@ from rocmenv.plan.models import (
     StackRequest,
 )
 
-_NAME = re.compile(r"(?P<name>[\w.-]+)\s*(?P<extras>\[[^\]]*\])?")
 _URL = re.compile(r"(?:https?|file)://\S+")
 
 Mirror = Callable[[str], str]
@@ -50,37 +53,38 @@ class ResolvedProfile(Struct, frozen=True, kw_only=True):
     reasons: tuple[Reason, ...]
 
 
-def select_variant(app: Profile, here: ProfileContext, wishes: StackRequest) -> ResolvedProfile:
-    for refusal in applicable(app.refusals, here):
-        raise RocmenvError("unsupported", fill(refusal.why, here), fill(refusal.instead, here))
-    variant = _named_variant(app, here.extras) or _fitting_variant(app, here, wishes)
-    top = variant or Variant(name=app.name, why="")
-    source = top if top.package or top.checkout else app
-    typed = here.extras or _default_extras(source.checkout)
-    has_rocm = _last_given(app.rocm, top.rocm)
+def select_variant(profile: Profile, context: ProfileContext, request: StackRequest) -> ResolvedProfile:
+    """Lays the variant that is named, or else the first that fits, over a profile. Raises if the profile refuses."""
+    for refusal in applicable(profile.refusals, context):
+        raise RocmenvError("unsupported", fill(refusal.why, context), fill(refusal.instead, context))
+    variant = _named_variant(profile, context.extras) or _fitting_variant(profile, context, request)
+    top = variant or Variant(name=profile.name, why="")
+    source = top if top.package or top.checkout else profile
+    typed = context.extras or _default_extras(source.checkout)
+    has_rocm = _last_given(profile.rocm, top.rocm)
     return ResolvedProfile(
-        name=app.name,
-        folder_name=app.name if _is_one_clone(app.checkout, source.checkout) else f"{app.name}-{top.name}",
+        name=profile.name,
+        folder_name=profile.name if _is_one_clone(profile.checkout, source.checkout) else f"{profile.name}-{top.name}",
         package=source.package,
         versions=top.versions or source.versions,
         index=top.index or source.index,
         version_index=top.version_index if top.index else source.version_index,
         checkout=source.checkout,
-        needs=top.needs or app.needs or ProfileLimits(),
-        has_torch=has_rocm and _last_given(app.torch, top.torch),
+        needs=top.needs or profile.needs or ProfileLimits(),
+        has_torch=has_rocm and _last_given(profile.torch, top.torch),
         has_rocm=has_rocm,
-        installs=(app, structs.replace(top, when=When(), otherwise=False), *app.installs),
+        installs=(profile, replace(top, when=When(), otherwise=False), *profile.installs),
         extras=tuple(dict.fromkeys((*typed, *([variant.name] if variant else [])))),
-        package_extras=tuple(extra for extra in typed if extra not in own_extras(app)),
-        reasons=(Reason("application", f"{app.name}[{variant.name}]: {variant.why}"),) if variant else (),
+        package_extras=tuple(extra for extra in typed if extra not in own_extras(profile)),
+        reasons=(Reason("application", f"{profile.name}[{variant.name}]: {variant.why}"),) if variant else (),
     )
 
 
-def own_extras(app: Profile) -> list[str]:
+def own_extras(profile: Profile) -> list[str]:
     """The names that the profile gives a meaning to."""
-    conditions = [install.when for install in app.installs]
+    conditions = [install.when for install in profile.installs]
     named = [canonicalize_name(extra) for when in conditions for extra in when.extras]
-    return list(dict.fromkeys([*(variant.name for variant in app.variants), *named]))
+    return list(dict.fromkeys([*(variant.name for variant in profile.variants), *named]))
 
 
 def unknown_extra(name: str, extra: str, known: Iterable[str]) -> UsageError:
@@ -89,19 +93,19 @@ def unknown_extra(name: str, extra: str, known: Iterable[str]) -> UsageError:
     return UsageError("unknown-extra", f"{name} has no [{extra}].", hint)
 
 
-def _named_variant(app: Profile, extras: tuple[str, ...]) -> Variant | None:
-    named = [variant for variant in app.variants if variant.name in extras]
+def _named_variant(profile: Profile, extras: tuple[str, ...]) -> Variant | None:
+    named = [variant for variant in profile.variants if variant.name in extras]
     if len(named) > 1:
-        summary = f"[{named[0].name}] and [{named[1].name}] are two ways to install {app.name}."
+        summary = f"[{named[0].name}] and [{named[1].name}] are two ways to install {profile.name}."
         raise UsageError("conflicting-extras", summary, "Choose one, or set up each with its own --venv.")
     return named[0] if named else None
 
 
-def _fitting_variant(app: Profile, here: ProfileContext, wishes: StackRequest) -> Variant | None:
-    """With --rocm, a variant that has ROCm is taken even where its condition would pass it over."""
-    offered = [variant for variant in app.variants if not variant.on_request]
-    fitting = next(iter(applicable(offered, here)), None)
-    if wishes.rocm and fitting and fitting.rocm is False:
+def _fitting_variant(profile: Profile, context: ProfileContext, request: StackRequest) -> Variant | None:
+    """The first variant whose condition holds. With --rocm, one that has ROCm is taken in place of one without."""
+    offered = [variant for variant in profile.variants if not variant.on_request]
+    fitting = next(iter(applicable(offered, context)), None)
+    if request.rocm and fitting and fitting.rocm is False:
         return next((variant for variant in offered if variant.rocm is not False), fitting)
     return fitting
 
@@ -120,52 +124,53 @@ def _last_given(*values: bool | None) -> bool:
 
 def app_candidates(
     catalog: Catalog,
-    route: ResolvedProfile,
+    resolved: ResolvedProfile,
     releases: Iterable[Release],
     hardware: Hardware,
-    wishes: StackRequest,
+    request: StackRequest,
     pythons: Pythons,
 ) -> Iterator[Candidate]:
-    _reject_needless_wishes(route, wishes)
+    """The candidates for a profile, best first, with the profile's own reasons and warnings."""
+    _reject_needless_options(resolved, request)
     # Where ROCm plays no part, any card will do, and the CPU stack serves only to choose a Python.
-    planned_for = hardware if route.has_rocm else replace(hardware, targets=())
-    ranked = rank_candidates(catalog, releases, route.needs, planned_for, wishes, pythons)
-    if not route.has_torch:
-        ranked = _without_torch(ranked, route, hardware)
-    return (_annotated(catalog, candidate, route, hardware) for candidate in ranked)
+    planned_for = hardware if resolved.has_rocm else replace(hardware, targets=())
+    ranked = rank_candidates(catalog, releases, resolved.needs, planned_for, request, pythons)
+    if not resolved.has_torch:
+        ranked = _without_torch(ranked, resolved, hardware)
+    return (_annotated(catalog, candidate, resolved, hardware) for candidate in ranked)
 
 
-def _reject_needless_wishes(route: ResolvedProfile, wishes: StackRequest) -> None:
-    for option, wish, used in ("torch", wishes.torch, route.has_torch), ("rocm", wishes.rocm, route.has_rocm):
-        if wish and not used:
-            named = f"{route.name}[{','.join(route.extras)}]" if route.extras else route.name
+def _reject_needless_options(resolved: ResolvedProfile, request: StackRequest) -> None:
+    for option, value, used in ("torch", request.torch, resolved.has_torch), ("rocm", request.rocm, resolved.has_rocm):
+        if value and not used:
+            named = f"{resolved.name}[{','.join(resolved.extras)}]" if resolved.extras else resolved.name
             raise UsageError("needless-option", f"{named} has no use for --{option}.", "Leave that option out.")
 
 
-def _without_torch(ranked: Iterable[Candidate], route: ResolvedProfile, hardware: Hardware) -> Iterator[Candidate]:
-    """Stacks that differ only in their torch become one."""
+def _without_torch(ranked: Iterable[Candidate], resolved: ResolvedProfile, hardware: Hardware) -> Iterator[Candidate]:
+    """Takes torch out of each candidate, and drops those that then repeat an earlier one."""
     seen = set()
     try:
         for candidate in ranked:
             key = (candidate.release.version, candidate.stack.rocm, candidate.python)
             if key not in seen:
                 seen.add(key)
-                yield _stripped(candidate, route, hardware)
+                yield _stripped(candidate, resolved, hardware)
     except RocmenvError as error:
         error.hint = re.sub(r" --torch [\d.]*\d", "", error.hint)
         raise
 
 
-def _stripped(candidate: Candidate, route: ResolvedProfile, hardware: Hardware) -> Candidate:
+def _stripped(candidate: Candidate, resolved: ResolvedProfile, hardware: Hardware) -> Candidate:
     stack = replace(candidate.stack, torch="", companions={}, triton="", triton_version="")
     if stack.layout in ("bundled", "cpu"):  # their sizes are torch's
         stack = replace(stack, download_mb=0, installed_mb=0)
-    if not route.has_rocm:
+    if not resolved.has_rocm:
         stack = replace(stack, rocm="", local="")
     return replace(
         candidate,
         stack=stack,
-        kernel_targets=candidate.kernel_targets if route.has_rocm else hardware.targets,
+        kernel_targets=candidate.kernel_targets if resolved.has_rocm else hardware.targets,
         bitsandbytes=None,
         reasons=tuple(_reasons_left(candidate)),
     )
@@ -180,42 +185,41 @@ def _reasons_left(candidate: Candidate) -> Iterator[Reason]:
             yield reason
 
 
-def _annotated(catalog: Catalog, candidate: Candidate, route: ResolvedProfile, hardware: Hardware) -> Candidate:
-    now = profile_context(catalog, candidate, hardware)
-    warnings = [fill(install.warning, now) for install in applicable(route.installs, now) if install.warning]
+def _annotated(catalog: Catalog, candidate: Candidate, resolved: ResolvedProfile, hardware: Hardware) -> Candidate:
+    context = profile_context(catalog, candidate, hardware)
+    warnings = [fill(install.warning, context) for install in applicable(resolved.installs, context) if install.warning]
     return replace(
         candidate,
-        stack=replace(candidate.stack, index=route.index) if route.index and route.has_torch else candidate.stack,
-        reasons=(*route.reasons, *candidate.reasons),
+        stack=replace(candidate.stack, index=resolved.index)
+        if resolved.index and resolved.has_torch
+        else candidate.stack,
+        reasons=(*resolved.reasons, *candidate.reasons),
         warnings=(*candidate.warnings, *warnings),
     )
 
 
-def name_of(requirement: str) -> str:
-    match = _NAME.match(requirement.strip())
-    return canonicalize_name(match["name"]) if match else ""
-
-
 def with_installs(
-    recipe: RequirementSet, installs: Sequence[Install], now: ProfileContext, mirrored: Mirror
+    base: RequirementSet, installs: Sequence[Install], context: ProfileContext, mirrored: Mirror
 ) -> RequirementSet:
-    def filled(pick: Callable[[Install], Iterable[str]]) -> tuple[str, ...]:
-        return with_mirrors((fill(line, now) for install in installs for line in pick(install)), mirrored)
+    """Adds what a profile's `installs` ask for, with placeholders filled and mirrors applied."""
+
+    def filled(key: str) -> tuple[str, ...]:
+        return with_mirrors((fill(line, context) for install in installs for line in getattr(install, key)), mirrored)
 
     return replace(
-        recipe,
-        requirements=recipe.requirements + filled(lambda install: install.requirements),
-        constraints=recipe.constraints + filled(lambda install: install.constraints),
-        overrides=recipe.overrides + filled(lambda install: install.overrides),
-        from_stack_index=recipe.from_stack_index + filled(lambda install: install.from_stack_index),
-        projects=recipe.projects + tuple(map(_alone, filled(lambda install: install.without_dependencies))),
-        builds=recipe.builds + tuple(BuildRequest(recipe=name) for name in filled(lambda install: install.builds)),
-        drop=recipe.drop | {canonicalize_name(name): why for install in installs for name, why in install.drop.items()},
-        env=recipe.env | {name: fill(value, now) for install in installs for name, value in install.env.items()},
+        base,
+        requirements=base.requirements + filled("requirements"),
+        constraints=base.constraints + filled("constraints"),
+        overrides=base.overrides + filled("overrides"),
+        from_stack_index=base.from_stack_index + filled("from_stack_index"),
+        projects=base.projects + tuple(map(_without_dependencies, filled("without_dependencies"))),
+        builds=base.builds + tuple(BuildRequest(recipe=name) for name in filled("builds")),
+        drop=base.drop | {canonicalize_name(name): why for install in installs for name, why in install.drop.items()},
+        env=base.env | {name: fill(value, context) for install in installs for name, value in install.env.items()},
     )
 
 
-def _alone(requirement: str) -> LocalProject:
+def _without_dependencies(requirement: str) -> LocalProject:
     return LocalProject(name=name_of(requirement), location=requirement.partition("@")[2].strip(), editable=False)
 
 
@@ -224,25 +228,24 @@ def with_mirrors(lines: Iterable[str], mirrored: Mirror) -> tuple[str, ...]:
 
 
 def loosened(lines: Iterable[str], checkout: Checkout) -> tuple[str, ...]:
-    """Without the versions that the profile lets go."""
-    unpinned = _names(checkout.unpin)
-    return tuple(_bare(line) if name_of(line) in unpinned else line for line in lines)
+    """A checkout's requirements, without the versions of the packages that the profile unpins."""
+    return tuple(_unpinned(line, checkout) for line in lines)
 
 
 def loosening(lines: Iterable[str], checkout: Checkout) -> tuple[Change, ...]:
-    unpinned = _names(checkout.unpin)
-    pins = {name_of(line): line for line in lines if name_of(line) in unpinned and line != _bare(line)}
+    """What `loosened` changes, for the plan."""
+    pins = {name_of(line): line for line in lines if line != _unpinned(line, checkout)}
     return tuple(
         Change(name, "translate", f"the profile lets the version of {line} go", ("the checkout",))
         for name, line in pins.items()
     )
 
 
-def _names(names: Iterable[str]) -> Collection[str]:
-    return {canonicalize_name(name) for name in names}
-
-
-def _bare(requirement: str) -> str:
-    named, semicolon, marker = requirement.partition(";")
-    match = _NAME.match(named.strip())
-    return f"{match[0].strip()}{semicolon}{marker}" if match else requirement
+def _unpinned(line: str, checkout: Checkout) -> str:
+    if name_of(line) not in set(map(canonicalize_name, checkout.unpin)) or not is_requirement(line):
+        return line
+    requirement = Requirement(line)
+    if not requirement.specifier and not requirement.url:
+        return line
+    requirement.specifier, requirement.url = SpecifierSet(), None
+    return str(requirement)

@@ -1,6 +1,6 @@
 """The ways to serve one release, best first and each with its reasons; or why there is none."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct, structs
 
@@ -11,10 +11,9 @@ from rocmenv.plan.bitsandbytes import BITSANDBYTES, Verdict, choose_route
 from rocmenv.plan.limits import (
     accepts_python,
     by_preference,
+    format_ranges,
     installed_version,
     is_available,
-    provided,
-    spelled,
     stack_requirements,
     unmet,
 )
@@ -30,8 +29,10 @@ _LAYOUTS = {
 
 
 class StackPythons(Struct, frozen=True):
+    """A stack, with the Pythons on which it can serve a release."""
+
     fit: Compatible
-    pythons: tuple[str, ...]  # best first; never empty
+    pythons: list[str]  # best first
 
 
 class Refusal(Struct, frozen=True):
@@ -40,21 +41,23 @@ class Refusal(Struct, frozen=True):
 
 
 class ReleasePlan:
-    def __init__(
-        self, catalog: Catalog, field: StackChoices, release: Release, wishes: StackRequest, pythons: Pythons
-    ) -> None:
-        self.field, self.release, self.wishes, self.pythons = field, release, wishes, pythons
-        self._catalog = catalog
-        self._names = ("torch", *field.wished[0].stack.companions, BITSANDBYTES)
-        self._demands: dict[str, dict[str, str]] = {}
+    """Narrows the requested stacks and their Pythons to those that can serve one release."""
 
-    def demands(self, python: str) -> dict[str, str]:
-        if python not in self._demands:
-            self._demands[python] = stack_requirements(self.release, python, self._names)
-        return self._demands[python]
+    def __init__(
+        self, catalog: Catalog, choices: StackChoices, release: Release, request: StackRequest, pythons: Pythons
+    ) -> None:
+        self.choices, self.release, self.request, self.pythons = choices, release, request, pythons
+        self._catalog = catalog
+        self._names = ("torch", *choices.requested[0].stack.companions, BITSANDBYTES)
+        self._ranges: dict[str, dict[str, str]] = {}
+
+    def ranges(self, python: str) -> dict[str, str]:
+        if python not in self._ranges:
+            self._ranges[python] = stack_requirements(self.release, python, self._names)
+        return self._ranges[python]
 
     def needs_bitsandbytes(self, python: str) -> bool:
-        return BITSANDBYTES in self.demands(python) or self.wishes.bitsandbytes != "auto"
+        return BITSANDBYTES in self.ranges(python) or self.request.bitsandbytes != "auto"
 
     def bare_candidate(self, fit: Compatible, python: str) -> Candidate:
         return Candidate(
@@ -66,61 +69,54 @@ class ReleasePlan:
         )
 
     def bitsandbytes(self, fit: Compatible, python: str) -> Verdict:
-        pin = self.demands(python).get(BITSANDBYTES, "")
-        return choose_route(self._catalog, self.bare_candidate(fit, python), pin, self.wishes.bitsandbytes)
+        pin = self.ranges(python).get(BITSANDBYTES, "")
+        return choose_route(self._catalog, self.bare_candidate(fit, python), pin, self.request.bitsandbytes)
 
     def options(self) -> list[StackPythons] | Refusal:
-        """Each step narrows the one before, so the first that leaves nothing is the true reason."""
+        """What is left, best first; or a refusal from the first step that leaves nothing, which is the true reason."""
         with_torch = self._with_torch()
         if not with_torch:
-            return Refusal(torch_refusal(self.field, self.release, self.demands(self._likely_python())))
-        with_python = list(self._with_python(with_torch, self.wishes.python))
+            return Refusal(torch_refusal(self.choices, self.release, self.ranges(self._likely_python())))
+        with_python = self._with_python(with_torch, self.request.python)
         if not with_python:
             return self._no_python(with_torch)
-        served = list(self._with_bitsandbytes(with_python))
+        served = _narrowed(with_python, self._has_bitsandbytes_if_needed)
         if not served:
             return self._no_bitsandbytes(with_python)
-        return self._ranked(self._soundest(list(self._available(served)))) or self._python_missing(served)
+        available = _narrowed(served, lambda _, python: is_available(python, self.pythons))
+        return self._ranked(self._soundest(available)) or self._python_missing(served)
 
     def _likely_python(self) -> str:
-        stack = self.field.wished[0].stack
-        order = by_preference(stack, self.field.needs, self.pythons, "")
-        return self.wishes.python or next(filter(self._accepts, order), order[0])
+        stack = self.choices.requested[0].stack
+        order = by_preference(stack, self.choices.limits, self.pythons, "")
+        return self.request.python or next(filter(self._accepts, order), order[0])
 
     def _accepts(self, python: str) -> bool:
-        limits = (self.release.requires_python, self.field.needs.python)
-        return all(accepts_python(limit, python, self.pythons) for limit in limits)
+        ranges = (self.release.requires_python, self.choices.limits.python)
+        return all(accepts_python(each, python, self.pythons) for each in ranges)
 
     def _with_torch(self) -> list[Compatible]:
-        """Markers can tie a pin to a Python, so a Python that the release rejects does not count."""
+        """The stacks whose torch the release takes. Markers can tie a pin to a Python, so only accepted ones count."""
 
         def suits(fit: Compatible) -> bool:
             pythons = list(filter(self._accepts, fit.stack.pythons)) or [self._likely_python()]
-            return any(not unmet(self.demands(python), fit.stack) for python in pythons)
+            return any(not unmet(self.ranges(python), fit.stack) for python in pythons)
 
-        return list(filter(suits, self.field.wished))
+        return list(filter(suits, self.choices.requested))
 
-    def _with_python(self, fits: list[Compatible], wished: str) -> Iterator[StackPythons]:
-        for fit in fits:
-            order = by_preference(fit.stack, self.field.needs, self.pythons, wished)
-            if usable := tuple(p for p in order if self._accepts(p) and not unmet(self.demands(p), fit.stack)):
-                yield StackPythons(fit, usable)
+    def _with_python(self, fits: list[Compatible], requested: str) -> list[StackPythons]:
+        options = (
+            StackPythons(fit, by_preference(fit.stack, self.choices.limits, self.pythons, requested)) for fit in fits
+        )
+        return _narrowed(
+            options, lambda fit, python: self._accepts(python) and not unmet(self.ranges(python), fit.stack)
+        )
 
-    def _with_bitsandbytes(self, options: list[StackPythons]) -> Iterator[StackPythons]:
-        for option in options:
-            usable = (
-                p for p in option.pythons if not self.needs_bitsandbytes(p) or self.bitsandbytes(option.fit, p).route
-            )
-            if pythons := tuple(usable):
-                yield structs.replace(option, pythons=pythons)
-
-    def _available(self, options: list[StackPythons]) -> Iterator[StackPythons]:
-        for option in options:
-            if pythons := tuple(p for p in option.pythons if is_available(p, self.pythons)):
-                yield structs.replace(option, pythons=pythons)
+    def _has_bitsandbytes_if_needed(self, fit: Compatible, python: str) -> bool:
+        return not self.needs_bitsandbytes(python) or bool(self.bitsandbytes(fit, python).route)
 
     def _soundest(self, options: list[StackPythons]) -> list[StackPythons]:
-        """A flawed bitsandbytes, or a stack with a known fault, is left only where there is nothing else."""
+        """Drops those with a flawed bitsandbytes or a known fault, unless there is nothing else."""
 
         def faults(option: StackPythons) -> tuple[bool, bool]:
             python = option.pythons[0]
@@ -134,20 +130,22 @@ class ReleasePlan:
         def key(option: StackPythons) -> tuple[int, ...]:
             python = option.pythons[0]
             route = self.bitsandbytes(option.fit, python).route if self.needs_bitsandbytes(python) else None
-            return rank(option.fit, self.field.needs, self.field.wish, compiles=bool(route and route.kind != "wheel"))
+            return rank(
+                option.fit, self.choices.limits, self.choices.wanted, compiles=bool(route and route.kind != "wheel")
+            )
 
         return sorted(options, key=key)
 
     def _no_python(self, fits: list[Compatible]) -> Refusal:
         usable = list(dict.fromkeys(python for option in self._with_python(fits, "") for python in option.pythons))
-        return Refusal(python_refusal(self.field, self.release, fits, self.wishes.python, usable))
+        return Refusal(python_refusal(self.choices, self.release, fits, self.request.python, usable))
 
     def _no_bitsandbytes(self, options: list[StackPythons]) -> Refusal:
-        fit, python, choice = options[0].fit, options[0].pythons[0], self.wishes.bitsandbytes
-        pin = self.demands(python).get(BITSANDBYTES, "")
+        fit, python, choice = options[0].fit, options[0].pythons[0], self.request.bitsandbytes
+        pin = self.ranges(python).get(BITSANDBYTES, "")
         what = f"{BITSANDBYTES}{pin}" if choice == "auto" else f"--bitsandbytes {choice}"
         summary = sentences(
-            f"{title(self.release)} cannot have {what} on {self.field.gpus}", self.bitsandbytes(fit, python).text
+            f"{title(self.release)} cannot have {what} on {self.choices.gpus}", self.bitsandbytes(fit, python).text
         )
         error = RocmenvError("no-bitsandbytes", summary, self._bitsandbytes_hint(options, pin))
         return Refusal(error, final=choice != "auto")
@@ -163,7 +161,7 @@ class ReleasePlan:
                     return f"Without that pin, {BITSANDBYTES} {route.version} would work, from its {route.kind}."
                 taken = f"--bitsandbytes {choice} would take {route.version}, from its {route.kind}"
                 return sentences(self._sound_stack(pin), f"{taken}, flaw and all") if verdict.warning else f"{taken}."
-        return self.field.needs.instead or f"It can be set up only without {BITSANDBYTES}, or with a newer torch."
+        return self.choices.limits.instead or f"It can be set up only without {BITSANDBYTES}, or with a newer torch."
 
     def _sound_stack(self, pin: str) -> str:
         """Names the oldest stack whose wheel has no flaw, whatever the pins on torch say."""
@@ -172,7 +170,7 @@ class ReleasePlan:
             route = choose_route(self._catalog, self.bare_candidate(fit, fit.stack.pythons[-1]), pin, "auto").route
             return bool(route and route.kind == "wheel" and not fit.avoided)
 
-        fit = min(filter(has_wheel, self.field.allowed), key=lambda each: numbers(each.stack.torch), default=None)
+        fit = min(filter(has_wheel, self.choices.allowed), key=lambda each: numbers(each.stack.torch), default=None)
         return f"The oldest torch with a sound wheel is {fit.stack.name}" if fit else ""
 
     def _python_missing(self, options: list[StackPythons]) -> Refusal:
@@ -183,14 +181,23 @@ class ReleasePlan:
         return Refusal(RocmenvError("python-unavailable", summary, hint), final=True)
 
 
+def _narrowed(options: Iterable[StackPythons], keep: Callable[[Compatible, str], bool]) -> list[StackPythons]:
+    """Each stack with only the Pythons to keep. One that is left with none is dropped."""
+    narrowed = (
+        StackPythons(each.fit, [python for python in each.pythons if keep(each.fit, python)]) for each in options
+    )
+    return [each for each in narrowed if each.pythons]
+
+
 def explained_candidate(plan: ReleasePlan, fit: Compatible, python: str, why_release: str) -> Candidate:
+    """A candidate with its warnings, and the reason for each choice."""
     verdict, needed = plan.bitsandbytes(fit, python), plan.needs_bitsandbytes(python)
     texts = {
         "application": why_release,
-        "python": _python(plan, python),
-        "torch": _torch(plan, fit, python),
-        "rocm": _rocm(plan, fit),
-        "override": _override(plan, fit),
+        "python": _why_python(plan, python),
+        "torch": _why_torch(plan, fit, python),
+        "rocm": _why_rocm(plan, fit),
+        "override": _why_override(plan, fit),
         "bitsandbytes": verdict.text if needed else "",
     }
     return structs.replace(
@@ -201,16 +208,16 @@ def explained_candidate(plan: ReleasePlan, fit: Compatible, python: str, why_rel
     )
 
 
-def _python(plan: ReleasePlan, python: str) -> str:
-    limits = " and ".join(filter(None, (plan.release.requires_python, plan.field.needs.python)))
+def _why_python(plan: ReleasePlan, python: str) -> str:
+    allowed = " and ".join(filter(None, (plan.release.requires_python, plan.choices.limits.python)))
     source = "is installed" if installed_version(python, plan.pythons) else "will be fetched by uv"
-    asked = "was asked for, and " if plan.wishes.python else ""
-    return sentences(f"Python {python} {asked}{source}", limits and f"{title(plan.release)} needs {limits}")
+    asked = "was asked for, and " if plan.request.python else ""
+    return sentences(f"Python {python} {asked}{source}", allowed and f"{title(plan.release)} needs {allowed}")
 
 
-def _torch(plan: ReleasePlan, fit: Compatible, python: str) -> str:
-    stack, needs, name = fit.stack, plan.field.needs, title(plan.release)
-    asks = spelled(plan.demands(python), provided(stack)) or (needs.torch and f"torch{needs.torch}")
+def _why_torch(plan: ReleasePlan, fit: Compatible, python: str) -> str:
+    stack, limits, name = fit.stack, plan.choices.limits, title(plan.release)
+    asks = format_ranges(plan.ranges(python), stack.versions) or (limits.torch and f"torch{limits.torch}")
     if _is_tested(plan, fit):
         standing = f"is what {plan.release.name} is tested on"
     elif not stack.catalogued:
@@ -219,7 +226,7 @@ def _torch(plan: ReleasePlan, fit: Compatible, python: str) -> str:
         standing = "is a set that its owner documents" if stack.documented else "is known only from users' reports"
     return sentences(
         f"torch {stack.name} {standing}",
-        plan.wishes.torch and f"--torch {plan.wishes.torch} was asked for",
+        plan.request.torch and f"--torch {plan.request.torch} was asked for",
         f"{name} needs {asks}" if asks else f"{name} sets no limit on it",
         "" if _is_tested(plan, fit) else _passed_over(plan, fit, python),
     )
@@ -227,7 +234,7 @@ def _torch(plan: ReleasePlan, fit: Compatible, python: str) -> str:
 
 def _passed_over(plan: ReleasePlan, fit: Compatible, python: str) -> str:
     """Why the newest torch that would do is not the one chosen."""
-    suited = (each for each in plan.field.wished if not unmet(plan.demands(python), each.stack))
+    suited = (each for each in plan.choices.requested if not unmet(plan.ranges(python), each.stack))
     newest = max(suited, key=lambda each: numbers(each.stack.torch))
     drawbacks = {
         "has a known fault on this GPU": newest.avoided and not fit.avoided,
@@ -239,37 +246,37 @@ def _passed_over(plan: ReleasePlan, fit: Compatible, python: str) -> str:
     return f"The newer {newest.stack.name} {drawback}" if drawback and newest.stack.torch != fit.stack.torch else ""
 
 
-def _rocm(plan: ReleasePlan, fit: Compatible) -> str:
+def _why_rocm(plan: ReleasePlan, fit: Compatible) -> str:
     stack, targets = fit.stack, " and ".join(fit.kernel_targets)
     if stack.layout == "cpu":
         return "--gpu cpu takes CPU torch, and no ROCm."
     where = _LAYOUTS[stack.layout].format(gpus=targets, gigabytes=stack.download_mb / 1000)
-    system = plan.field.hardware.system_rocm
+    system = plan.choices.hardware.system_rocm
     return sentences(
         f"ROCm {stack.rocm} has kernels for {targets}, {where}",
-        plan.wishes.rocm and f"--rocm {plan.wishes.rocm} was asked for",
+        plan.request.rocm and f"--rocm {plan.request.rocm} was asked for",
         system and f"The system's ROCm {system} is not needed",
     )
 
 
-def _override(plan: ReleasePlan, fit: Compatible) -> str:
+def _why_override(plan: ReleasePlan, fit: Compatible) -> str:
     if not fit.override:
         return ""
-    lacking = " and ".join(target for target in plan.field.hardware.targets if target not in fit.kernel_targets)
+    lacking = " and ".join(target for target in plan.choices.hardware.targets if target not in fit.kernel_targets)
     return f"HSA_OVERRIDE_GFX_VERSION={fit.override} runs {lacking} as {fit.kernel_targets[0]} on this stack."
 
 
 def _is_tested(plan: ReleasePlan, fit: Compatible) -> bool:
-    tested = plan.field.needs.prefer_stacks
+    tested = plan.choices.limits.prefer_stacks
     return place_among(fit.stack, tested) < len(tested)
 
 
 def _warnings(plan: ReleasePlan, fit: Compatible) -> Iterator[str]:
-    stack, tested = fit.stack, plan.field.needs.prefer_stacks
+    stack, tested = fit.stack, plan.choices.limits.prefer_stacks
     if tested and not _is_tested(plan, fit):
         yield f"{plan.release.name} is untested on torch {stack.name}: it is tested on {', '.join(tested)}."
     if not stack.catalogued:
         kind = "a nightly build" if stack.nightly else "not in the catalog"
-        yield f"torch {stack.name} is {kind}, so only the checks can tell whether it runs on {plan.field.gpus}."
-    if len(plan.field.hardware.targets) > 1:
+        yield f"torch {stack.name} is {kind}, so only the checks can tell whether it runs on {plan.choices.gpus}."
+    if len(plan.choices.hardware.targets) > 1:
         yield "Unlike GPUs in one process are reported to give memory faults. If so, expose one kind at a time."

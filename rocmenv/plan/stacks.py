@@ -35,24 +35,25 @@ class Incompatible(Struct, frozen=True):
 
 
 def compatibility(catalog: Catalog, stack: Stack, hardware: Hardware) -> Compatible | Incompatible:
+    """Whether a stack runs on this hardware, natively or through an override, and if not, why."""
     if (stack.layout == "cpu") == bool(hardware.targets):
         return Incompatible(stack, "CPU torch is used with --gpu cpu, and only then")
     if hardware.glibc and numbers(hardware.glibc) < numbers(stack.glibc):
         why = f"{stack.name} needs glibc {stack.glibc}, and this system has {hardware.glibc}"
         return Incompatible(stack, why, "A container with a newer distribution can run it.")
     uncovered = [target for target in hardware.targets if not has_kernels(stack, target)]
-    stand_in = next(_stand_ins(catalog, stack, hardware.targets), "") if uncovered else ""
-    entries = _known_bad(catalog, stack, hardware, overridden=bool(stand_in))
+    runs_as = next(_override_targets(catalog, stack, hardware.targets), "") if uncovered else ""
+    entries = _known_bad(catalog, stack, hardware, overridden=bool(runs_as))
     if fatal := next((entry for entry in entries if entry.effect == "exclude"), None):
         return Incompatible(stack, fatal.summary, fatal.instead)
-    if uncovered and not stand_in:
-        return Incompatible(stack, _lack(stack, uncovered), _facts(catalog, uncovered[0]).unsupported)
+    if uncovered and not runs_as:
+        return Incompatible(stack, _why_uncovered(stack, uncovered), _gpu(catalog, uncovered[0]).unsupported)
     warnings = [f"{entry.summary}. {entry.instead}".strip() for entry in entries]
-    warnings += filter(None, (_facts(catalog, target).override_warning for target in uncovered))
+    warnings += filter(None, (_gpu(catalog, target).override_warning for target in uncovered))
     return Compatible(
         stack=stack,
-        kernel_targets=(stand_in,) if stand_in else hardware.targets,
-        override=override_value(stand_in) if stand_in else "",
+        kernel_targets=(runs_as,) if runs_as else hardware.targets,
+        override=override_value(runs_as) if runs_as else "",
         warnings=tuple(warnings),
         avoided=any(entry.effect == "avoid" for entry in entries),
     )
@@ -62,18 +63,18 @@ def has_kernels(stack: Stack, target: str) -> bool:
     return target in stack.targets and target in stack.math_targets
 
 
-def _facts(catalog: Catalog, target: str) -> GpuTarget:
+def _gpu(catalog: Catalog, target: str) -> GpuTarget:
     return catalog.targets.get(target) or GpuTarget()
 
 
-def _stand_ins(catalog: Catalog, stack: Stack, targets: tuple[str, ...]) -> Iterator[str]:
-    """The override applies to every GPU, so all of them must be able to run as the same target."""
-    choices = [(target, *_facts(catalog, target).overrides) for target in targets]
-    return (other for other in choices[0] if has_kernels(stack, other) and all(other in choice for choice in choices))
+def _override_targets(catalog: Catalog, stack: Stack, targets: tuple[str, ...]) -> Iterator[str]:
+    """The targets that the override could name. It applies to every GPU, so each must be able to run as that one."""
+    allowed = [(target, *_gpu(catalog, target).overrides) for target in targets]
+    return (other for other in allowed[0] if has_kernels(stack, other) and all(other in each for each in allowed))
 
 
 def _known_bad(catalog: Catalog, stack: Stack, hardware: Hardware, *, overridden: bool) -> list[KnownBad]:
-    now = Combination(
+    combination = Combination(
         targets=hardware.targets,
         torch=stack.torch,
         rocm=stack.rocm,
@@ -83,10 +84,10 @@ def _known_bad(catalog: Catalog, stack: Stack, hardware: Hardware, *, overridden
         glibc=hardware.glibc,
         wsl=hardware.wsl,
     )
-    return list(matching(catalog.known_bad, now).values())
+    return list(matching(catalog.known_bad, combination).values())
 
 
-def _lack(stack: Stack, uncovered: list[str]) -> str:
+def _why_uncovered(stack: Stack, uncovered: list[str]) -> str:
     names = ", ".join(uncovered)
     if all(target in stack.targets for target in uncovered):
         return f"{stack.name} lists {names}, but its math libraries have no kernels for it"
@@ -107,18 +108,19 @@ class StackFilter(Struct, frozen=True, kw_only=True):
         )
 
     def is_exactly(self, stack: Stack) -> bool:
-        """--rocm 6.2 also holds 6.2.4, but means 6.2 where there is one."""
+        """Whether --rocm names this very release: 6.2 also holds 6.2.4, but means 6.2 where there is one."""
         named = named_version(self.rocm)
         return self.rocm.endswith("*") and "." in named and numbers(named) == numbers(stack.rocm)
 
 
-def stack_filter(wishes: StackRequest, *, cpu: bool) -> StackFilter:
-    torch, _, local = wishes.torch.strip().lower().partition("+")
+def stack_filter(request: StackRequest, *, cpu: bool) -> StackFilter:
+    """Parses --torch and --rocm. A local version such as 2.9.1+rocm6.4 stands for both."""
+    torch, _, local = request.torch.strip().lower().partition("+")
     if local and not (local == "cpu" if cpu else local.startswith("rocm")):
-        summary = f"--torch {wishes.torch} is not a {'CPU' if cpu else 'ROCm'} build."
+        summary = f"--torch {request.torch} is not a {'CPU' if cpu else 'ROCm'} build."
         raise UsageError("invalid-version", summary, f"Leave out +{local}. CPU torch goes with --gpu cpu.")
-    rocm = wishes.rocm.strip().lower() or local.removeprefix("cpu")
-    options = (f"--{name} {text}" for name, text in (("rocm", wishes.rocm), ("torch", wishes.torch)) if text)
+    rocm = request.rocm.strip().lower() or local.removeprefix("cpu")
+    options = (f"--{name} {text}" for name, text in (("rocm", request.rocm), ("torch", request.torch)) if text)
     return StackFilter(
         torch="" if torch == NIGHTLY else typed_range(torch, "torch"),
         rocm="" if rocm == NIGHTLY else typed_range(rocm, "rocm"),
@@ -127,34 +129,33 @@ def stack_filter(wishes: StackRequest, *, cpu: bool) -> StackFilter:
     )
 
 
-def unmet_options(candidate: Candidate, wishes: StackRequest) -> list[str]:
-    """Those of --python, --rocm and --torch that the candidate does not meet. `wishes.python` is no path."""
+def unmet_options(candidate: Candidate, request: StackRequest) -> list[str]:
+    """Those of --python, --rocm and --torch that the candidate does not meet. `request.python` is no path."""
     stack = candidate.stack
-    wish = stack_filter(wishes, cpu=stack.layout == "cpu")
+    wanted = stack_filter(request, cpu=stack.layout == "cpu")
     met = {
-        "--python": typed_python(wishes.python) in ("", candidate.python),
-        "--rocm": not wishes.rocm or replace(wish, torch="").holds(stack),
-        "--torch": not wishes.torch or (replace(wish, rocm="") if wishes.rocm else wish).holds(stack),
+        "--python": typed_python(request.python) in ("", candidate.python),
+        "--rocm": not request.rocm or replace(wanted, torch="").holds(stack),
+        "--torch": not request.torch or (replace(wanted, rocm="") if request.rocm else wanted).holds(stack),
     }
     return [option for option, is_met in met.items() if not is_met]
 
 
-def meets_needs(stack: Stack, needs: ProfileLimits) -> bool:
+def meets_limits(stack: Stack, limits: ProfileLimits) -> bool:
     on_cpu = stack.layout == "cpu"
     return (
-        version_matches(stack.torch, needs.torch)
-        and (on_cpu or version_matches(stack.rocm, needs.rocm))
-        and (not needs.stacks or place_among(stack, needs.stacks) < len(needs.stacks))
+        version_matches(stack.torch, limits.torch)
+        and (on_cpu or version_matches(stack.rocm, limits.rocm))
+        and (not limits.stacks or place_among(stack, limits.stacks) < len(limits.stacks))
     )
 
 
 def place_among(stack: Stack, globs: tuple[str, ...]) -> int:
-    """Past the end if it is not there. CPU torch stands for any stack with the same torch."""
+    """The index of the first glob that names a stack, or else the length. CPU torch is matched by torch alone."""
+    name = stack.name
     if stack.layout == "cpu":
-        places = (place for place, glob in enumerate(globs) if glob_matches(stack.torch, [glob.partition("+")[0]]))
-    else:
-        places = (place for place, glob in enumerate(globs) if glob_matches(stack.name, [glob]))
-    return next(places, len(globs))
+        name, globs = stack.torch, tuple(glob.partition("+")[0] for glob in globs)
+    return next((place for place, glob in enumerate(globs) if glob_matches(name, [glob])), len(globs))
 
 
 def options_for(stack: Stack) -> str:
@@ -162,48 +163,48 @@ def options_for(stack: Stack) -> str:
 
 
 class StackChoices(Struct, frozen=True, kw_only=True):
-    """Each list of fits is a part of the one before it, best first."""
+    """The stacks, narrowed in three steps. Each step is a part of the one before it, best first."""
 
     hardware: Hardware
-    needs: ProfileLimits
-    wish: StackFilter
-    misfits: tuple[Incompatible, ...]  # newest first
+    limits: ProfileLimits
+    wanted: StackFilter
+    incompatible: tuple[Incompatible, ...]  # newest first
     runnable: tuple[Compatible, ...]  # on this hardware
     allowed: tuple[Compatible, ...]  # by the profile
-    wished: tuple[Compatible, ...]  # by the user
+    requested: tuple[Compatible, ...]  # by the user
 
     @property
     def gpus(self) -> str:
         return " and ".join(self.hardware.targets) or "the CPU"
 
 
-def filter_stacks(catalog: Catalog, needs: ProfileLimits, hardware: Hardware, wish: StackFilter) -> StackChoices:
+def filter_stacks(catalog: Catalog, limits: ProfileLimits, hardware: Hardware, wanted: StackFilter) -> StackChoices:
     stacks = (stack for stack in catalog.stacks if (stack.layout == "cpu") != bool(hardware.targets))
     newest_first = sorted(stacks, key=lambda stack: (numbers(stack.torch), numbers(stack.rocm)), reverse=True)
     results = [compatibility(catalog, stack, hardware) for stack in newest_first]
     runnable = sorted(
-        (each for each in results if isinstance(each, Compatible)), key=lambda each: rank(each, needs, wish)
+        (each for each in results if isinstance(each, Compatible)), key=lambda each: rank(each, limits, wanted)
     )
-    allowed = [each for each in runnable if meets_needs(each.stack, needs)]
+    allowed = [each for each in runnable if meets_limits(each.stack, limits)]
     return StackChoices(
         hardware=hardware,
-        needs=needs,
-        wish=wish,
-        misfits=tuple(each for each in results if isinstance(each, Incompatible)),
+        limits=limits,
+        wanted=wanted,
+        incompatible=tuple(each for each in results if isinstance(each, Incompatible)),
         runnable=tuple(runnable),
         allowed=tuple(allowed),
-        wished=tuple(each for each in allowed if wish.holds(each.stack)),
+        requested=tuple(each for each in allowed if wanted.holds(each.stack)),
     )
 
 
-def rank(each: Compatible, needs: ProfileLimits, wish: StackFilter, *, compiles: bool = False) -> tuple[int, ...]:
-    """Lowest is best. Ties are left in their order, which is newest first."""
+def rank(each: Compatible, limits: ProfileLimits, wanted: StackFilter, *, compiles: bool = False) -> tuple[int, ...]:
+    """A sort key, lowest first. Ties are left in their order, which is newest first."""
     stack = each.stack
     # Building for a bundled stack needs a system ROCm that few have, so being tested does not count.
     needs_toolchain = compiles and stack.layout == "bundled"
     return (
-        not wish.is_exactly(stack),
-        len(needs.prefer_stacks) if needs_toolchain else place_among(stack, needs.prefer_stacks),
+        not wanted.is_exactly(stack),
+        len(limits.prefer_stacks) if needs_toolchain else place_among(stack, limits.prefer_stacks),
         bool(each.override),
         compiles,
         stack.layout != "per-gpu",
@@ -212,7 +213,7 @@ def rank(each: Compatible, needs: ProfileLimits, wish: StackFilter, *, compiles:
 
 
 def nearest(fits: Iterable[Compatible], versions: dict[str, str]) -> Compatible | None:
-    """By "torch", "rocm" or a companion's name, in the order given; native kernels first among equals."""
+    """The stack closest to these versions of "torch", "rocm" or a companion, compared in the order given."""
 
     def gap(each: Compatible) -> list[tuple[int, ...]]:
         own = {"torch": each.stack.torch, "rocm": each.stack.rocm, **each.stack.companions}
@@ -222,7 +223,7 @@ def nearest(fits: Iterable[Compatible], versions: dict[str, str]) -> Compatible 
 
 
 def typed_targets(text: str, catalog: Catalog) -> tuple[str, ...]:
-    """Distinct, in order. Takes "gfx1100,gfx1030", "1100" and rocminfo's "gfx90a:sramecc+:xnack-"."""
+    """The distinct targets that --gpu names: "gfx1100,gfx1030", "1100", or rocminfo's "gfx90a:sramecc+:xnack-"."""
     words = (word.partition(":")[0] for word in re.split(r"[\s,;]+", text.lower()) if word)
     typed = {f"gfx{word}" if word[:1].isdigit() else word: word for word in words}
     for target, word in typed.items():
@@ -234,11 +235,11 @@ def typed_targets(text: str, catalog: Catalog) -> tuple[str, ...]:
 
 
 def _by_model_number(text: str, catalog: Catalog) -> str:
-    """People know their card's name, and seldom its target."""
-    numbers = set(_MODEL_NUMBER.findall(text))
+    """Names the targets of cards with this model number, since people seldom know their card's target."""
+    typed = set(_MODEL_NUMBER.findall(text))
     return " ".join(
         f"{product} is {gfx}."
         for gfx, target in catalog.targets.items()
         for product in target.products
-        if numbers.intersection(_MODEL_NUMBER.findall(product))
+        if typed.intersection(_MODEL_NUMBER.findall(product))
     )

@@ -19,60 +19,62 @@ _LOCAL = re.compile(r"rocm(\d+(?:\.\d+)+)|(cpu)$")
 
 
 def uncatalogued_stacks(
-    catalog: Catalog, wishes: StackRequest, holdings: AvailableBuilds, *, cpu: bool = False
+    catalog: Catalog, request: StackRequest, available_builds: AvailableBuilds, *, cpu: bool = False
 ) -> tuple[Stack, ...]:
-    """To be added to `catalog.stacks`. No index is asked where the catalog can meet the wishes."""
-    wish = stack_filter(wishes, cpu=cpu)
-    if not wish.typed:
+    """The stacks on the indexes that meet the request. None is asked if the catalog can meet it."""
+    wanted = stack_filter(request, cpu=cpu)
+    if not wanted.typed:
         return ()
     known = [stack for stack in catalog.stacks if (stack.layout == "cpu") == cpu]
-    if any(map(wish.holds, known)):
+    if any(map(wanted.holds, known)):
         return ()
     found: dict[tuple[tuple[int, ...], str, str], Stack] = {}
-    for url, kin in _indexes(known, wish).items():
-        for version, pythons in holdings(url):
-            stack = _modelled(kin, url, version, pythons, nightly=wish.nightly)
-            if stack and wish.holds(stack):
+    for url, siblings in _indexes(known, wanted).items():
+        for version, pythons in available_builds(url):
+            stack = _modelled(siblings, url, version, pythons, nightly=wanted.nightly)
+            if stack and wanted.holds(stack):
                 found.setdefault((numbers(stack.torch), stack.rocm, url), stack)  # of a nightly, only the latest
     return tuple(found.values())
 
 
-def _indexes(known: list[Stack], wish: StackFilter) -> dict[str, list[Stack]]:
+def _indexes(known: list[Stack], wanted: StackFilter) -> dict[str, list[Stack]]:
     """Each address worth asking, with the catalog's stacks from the same owner."""
     owners: dict[str, list[Stack]] = {}
     for stack in known:
         if stack.nightly_index:  # an index with no nightlies is frozen
             owners.setdefault(urlsplit(stack.nightly_index).netloc, []).append(stack)
-    return {url: kin for kin in owners.values() for url in _addresses(kin, wish)}
+    return {url: siblings for siblings in owners.values() for url in _addresses(siblings, wanted)}
 
 
-def _addresses(kin: list[Stack], wish: StackFilter) -> Iterator[str]:
-    """Some owners keep an index for each ROCm version."""
-    newest = max(kin, key=lambda stack: (numbers(stack.torch), numbers(stack.rocm)))
-    template = newest.nightly_index if wish.nightly else newest.index
+def _addresses(siblings: list[Stack], wanted: StackFilter) -> Iterator[str]:
+    """One owner's indexes that could hold the stack. Some owners keep one for each ROCm version."""
+    newest = max(siblings, key=lambda stack: (numbers(stack.torch), numbers(stack.rocm)))
+    template = newest.nightly_index if wanted.nightly else newest.index
     if newest.layout == "cpu" or newest.local not in template:
         yield template
         return
-    yield from (template.replace(newest.local, f"rocm{rocm}") for rocm in _rocm_versions(kin, newest, wish))
+    yield from (template.replace(newest.local, f"rocm{rocm}") for rocm in _rocm_versions(siblings, newest, wanted))
 
 
-def _rocm_versions(kin: list[Stack], newest: Stack, wish: StackFilter) -> list[str]:
+def _rocm_versions(siblings: list[Stack], newest: Stack, wanted: StackFilter) -> list[str]:
     major, minor, _ = numbers(newest.rocm)
-    series = (minor_of(newest.torch), minor_of(named_version(wish.torch)))
-    likely = [stack.rocm for stack in kin if wish.rocm or minor_of(stack.torch) in series]
+    series = (minor_of(newest.torch), minor_of(named_version(wanted.torch)))
+    likely = [stack.rocm for stack in siblings if wanted.rocm or minor_of(stack.torch) in series]
     # A torch newer than the catalog has usually moved on to the next ROCm too.
     upcoming = [f"{major}.{minor + step}" for step in (1, 2)]
-    named = [minor_of(named_version(wish.rocm))] if "." in named_version(wish.rocm) else []
-    return [rocm for rocm in dict.fromkeys((*named, *upcoming, *likely)) if version_matches(rocm, wish.rocm)]
+    named = [minor_of(named_version(wanted.rocm))] if "." in named_version(wanted.rocm) else []
+    return [rocm for rocm in dict.fromkeys((*named, *upcoming, *likely)) if version_matches(rocm, wanted.rocm)]
 
 
-def _modelled(kin: list[Stack], url: str, version: str, pythons: tuple[str, ...], *, nightly: bool) -> Stack | None:
-    """The index gives the versions and the Pythons. The rest is assumed from the owner's nearest catalogued stack."""
+def _modelled(
+    siblings: list[Stack], url: str, version: str, pythons: tuple[str, ...], *, nightly: bool
+) -> Stack | None:
+    """A stack with the index's versions and Pythons, and otherwise like the owner's nearest catalogued one."""
     torch, _, local = version.partition("+")
     if not (match := _LOCAL.match(local)):
         return None
     rocm = match[1] or match[2]
-    model = min(kin, key=lambda stack: (distance(stack.rocm, rocm)[0], distance(stack.torch, torch)))
+    model = min(siblings, key=lambda stack: (distance(stack.rocm, rocm)[0], distance(stack.torch, torch)))
     return structs.replace(
         model,
         torch=torch,
