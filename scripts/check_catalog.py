@@ -137,8 +137,9 @@ def _set_change(what: str, catalogued: Iterable[str], found: Iterable[str]) -> I
 
 
 def _glibc_floor(wheel: IndexFile) -> str:
-    stated = re.search(r"manylinux_(\d+)_(\d+)", wheel.tags[2])
-    return ".".join(stated.groups()) if stated else _OLD_FLOORS.get(wheel.tags[2].partition("_")[0], "")
+    platforms = " ".join(sorted(tag.platform for tag in wheel.wheel_tags))
+    stated = re.search(r"manylinux_(\d+)_(\d+)", platforms)
+    return ".".join(stated.groups()) if stated else _OLD_FLOORS.get(platforms.partition("_")[0], "")
 
 
 def _layout(stack: Stack, needs_sdk: bool, has_device_extras: bool) -> str:

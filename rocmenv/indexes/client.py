@@ -18,6 +18,7 @@ from rocmenv.indexes.pages import IndexFile, parse_page
 
 MAX_PAGE_BYTES = 32 << 20
 MAX_PAGE_AGE_SECONDS = 600
+_PAGE_FORMAT = 2  # raise it when `parse_page` accepts other files, since an ETag keeps a parsed page for ever
 _PAGE_HEADERS = {
     "Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1",
     "Accept-Encoding": "gzip",
@@ -91,7 +92,7 @@ class IndexClient:
         return self._pages[url, absent]
 
     def _fetch(self, url: str, name: str, absent: tuple[int, ...]) -> tuple[IndexFile, ...]:
-        entry = cache.entry_path("pages", url)
+        entry = cache.entry_path("pages", f"{_PAGE_FORMAT} {url}")
         known = cache.load(entry, _Page)
         if known and 0 < known.expires - time.time() <= MAX_PAGE_AGE_SECONDS:
             return known.files

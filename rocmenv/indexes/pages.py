@@ -33,11 +33,6 @@ class IndexFile(Struct, frozen=True, kw_only=True):
         return self.filename.endswith(".whl")
 
     @property
-    def tags(self) -> tuple[str, ...]:
-        """A wheel's Python, ABI and platform tags, as its name spells them."""
-        return tuple(self.filename.removesuffix(".whl").split("-")[-3:]) if self.is_wheel else ()
-
-    @property
     def wheel_tags(self) -> frozenset[Tag]:
         return parse_wheel_filename(self.filename)[3] if self.is_wheel else frozenset()
 
