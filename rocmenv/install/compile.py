@@ -18,7 +18,7 @@ from rocmenv.config.config import IndexConfig
 from rocmenv.contents.wheels import stub_wheel
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.wheel_cache import StackFile
-from rocmenv.install.lockfile import files_of, from_table, index_file, lock_text, needs_build, with_absolute_paths
+from rocmenv.install.lockfile import files_of, from_table, index_file, lock_text, map_addresses, needs_build
 from rocmenv.install.resolution import Resolution, TargetPython, run_isolated
 from rocmenv.plan.profile import with_mirrors
 from rocmenv.uv.runner import write_lines
@@ -44,7 +44,7 @@ def compile_lock(target: TargetPython, resolution: Resolution, inputs: Inputs) -
         output.write_text(lock_text(preferred), encoding="utf-8")
         _compile(target, resolution, inputs, scratch, "-o", output)
         tables = tomli.loads(output.read_text(encoding="utf-8")).get("packages", [])
-        return [with_absolute_paths(from_table(table), scratch) for table in tables]
+        return [map_addresses(from_table(it), "path", lambda path: str((scratch / path).resolve())) for it in tables]
 
 
 def find_requesters(

@@ -17,6 +17,7 @@ from packaging.version import Version
 
 from rocmenv.base.files import url_path
 from rocmenv.indexes.pages import IndexFile
+from rocmenv.indexes.wheel_cache import StackFile, stored_name
 
 File = PackageWheel | PackageSdist | PackageArchive
 
@@ -47,6 +48,8 @@ def to_table(value: Any) -> Any:
         return {key.replace("_", "-"): to_table(item) for key in keys if (item := getattr(value, key)) is not None}
     if isinstance(value, list | tuple):
         return list(map(to_table, value))
+    if isinstance(value, Marker) and "'" not in str(value):
+        return str(value).replace('"', "'")  # as uv does, which spares TOML the backslashes
     return str(value) if isinstance(value, Version | Marker | SpecifierSet) else value
 
 
@@ -84,6 +87,14 @@ def index_file(package: Package, file: File) -> IndexFile:
     )
 
 
+def cached_file(name: str, file: IndexFile) -> StackFile:
+    """A package's file, with its place in the wheel cache."""
+    stored, version, size = stored_name(file.url, file.sha256), file.version, file.size
+    return StackFile(
+        name=name, version=version, filename=file.filename, url=file.url, sha256=file.sha256, size=size, stored=stored
+    )
+
+
 def map_files(package: Package, change: Callable[[Any], Any], kinds: Iterable[str] = ("sdist", "archive")) -> Package:
     """The package with `change` applied to each of its files. A file that becomes None is left out."""
     changed = {kind: change(source) for kind in kinds if (source := getattr(package, kind))}
@@ -98,7 +109,3 @@ def map_addresses(package: Package, key: Literal["path", "url"], change: Callabl
         return source if address is None else replace(source, **{key: change(address)})
 
     return map_files(package, changed, _SOURCES)
-
-
-def with_absolute_paths(package: Package, base: Path) -> Package:
-    return map_addresses(package, "path", lambda path: str((base / path).resolve()))

@@ -170,8 +170,8 @@ class ResolverState:
     def _apply_rule(self, name: str) -> None:
         decision, stack = self.decisions.get(name), self._candidate.stack
         if decision is None:
-            comes_anyway = name == "torch" and stack.torch
-            self.from_stack += [name] if self._rules.is_family(name) and not comes_anyway else []
+            if self._rules.is_family(name) and name not in stack.root_requirements():
+                self.from_stack.append(name)
         elif decision.build:
             self._add_build(decision.build)
         elif _needs_own_index(decision) and name not in self._rules.triton_names:

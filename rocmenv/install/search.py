@@ -172,7 +172,7 @@ class Search:
 
 def _describe(candidate: Candidate) -> str:
     release, stack = candidate.release, candidate.stack
-    torch = f"torch {stack.name} and " if stack.torch else ""
+    torch = f"torch {stack.name} and " if stack.has_torch else ""
     return f"{release.name} {release.version}".strip() + f" with {torch}Python {candidate.python}"
 
 

@@ -23,7 +23,8 @@ from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
 from rocmenv.indexes.metadata import MetadataUnavailableError
 from rocmenv.indexes.pages import IndexFile
-from rocmenv.indexes.wheel_cache import StackFile, stored_name
+from rocmenv.indexes.wheel_cache import StackFile
+from rocmenv.install.lockfile import cached_file
 from rocmenv.install.resolution import TargetPython, bans
 from rocmenv.uv.failures import UnsolvableError
 from rocmenv.uv.runner import write_lines
@@ -61,14 +62,14 @@ class StackIndex:
         known = cache.load(entry, tuple[tuple[StackFile, ...], tuple[StackFile, ...]])
         if known and not self._refresh and all(file.wheel.exists() for file in known[0]):
             return known
-        files = self._with_vision(list(map(self._requirement, ["torch", *wanted] if self._stack.torch else wanted)))
+        files = self._with_vision(list(map(self._requirement, [*self._stack.root_requirements(), *wanted])))
         found = files, self._spare_companions({file.name for file in files})
         cache.store(entry, found)
         return found
 
     def _with_vision(self, roots: list[Requirement]) -> tuple[StackFile, ...]:
         # A later `pip install torchvision` could not know to add this GPU's kernels.
-        if self._stack.torch and self._stack.layout == "per-gpu":
+        if self._stack.has_torch and self._stack.layout == "per-gpu":
             try:
                 return self._closure([*roots, self._requirement("torchvision")])
             except NotOnIndexError:
@@ -88,7 +89,7 @@ class StackIndex:
         """Parse a requirement, and add the stack's version and this GPU's extras to it."""
         root, stack = Requirement(text), self._stack
         root.name = name = canonicalize_name(root.name)
-        if version := {"torch": stack.torch, **stack.companions}.get(name):
+        if version := stack.versions.get(name):
             root.specifier &= f"=={version}+{stack.local}" if stack.local else f"=={version}"
         if stack.layout == "per-gpu" and name in ("torch", "torchvision"):
             root.extras = {f"device-{target}" for target in self._target.candidate.kernel_targets}
@@ -146,10 +147,7 @@ class StackIndex:
 
     def _read(self, name: str, found: IndexFile) -> tuple[StackFile, RawMetadata]:
         """Read a file's metadata: from the index where it can, and else by downloading the file."""
-        stored = stored_name(found.url, found.sha256)
-        file = StackFile(
-            name=name, version=found.version, filename=found.filename, url=found.url, sha256=found.sha256, stored=stored
-        )
+        file = cached_file(name, found)
         metadata = None
         if found.is_wheel and not file.download_path.exists():
             with contextlib.suppress(MetadataUnavailableError):
@@ -180,7 +178,7 @@ class StackIndex:
     def _suits_torch(self, metadata: RawMetadata) -> bool:
         pins = (need for need in _needs(metadata) if need.name == "torch" and PLATFORM.applies(need, self._python))
         torch = self._stack.name.removesuffix("+")
-        return not self._stack.torch or all(version_matches(torch, str(pin.specifier)) for pin in pins)
+        return not self._stack.has_torch or all(version_matches(torch, str(pin.specifier)) for pin in pins)
 
     def _missing(self, what: str) -> NotOnIndexError:
         return NotOnIndexError("not-on-index", f"{self._url} has no {what}.", "Try another --rocm or --torch.")

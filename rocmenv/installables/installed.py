@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.files import url_path
 from rocmenv.base.platform import PLATFORM
-from rocmenv.base.requirements import parse_requirements
+from rocmenv.base.requirements import parse_requirements, version_matches
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import gpu_targets
@@ -27,36 +27,37 @@ from rocmenv.session import Session
 
 
 class Kept(Struct, frozen=True):
+    """The user's packages, as requirements of the next venv."""
+
     added: RequirementSet = RequirementSet()  # by `add`, less what has been uninstalled or is being added anew
-    recipe: RequirementSet = RequirementSet()
-    names: tuple[str, ...] = ()
+    recipe: RequirementSet = RequirementSet()  # for those that were installed in any other way
+    names: tuple[str, ...] = ()  # of the latter
 
 
 def users_packages(
     venv: Path, receipt: Receipt | None, adding: RequirementSet, session: Session, *, upgrade: bool
 ) -> Kept:
-    """Without a receipt, every package is the user's."""
+    """Find what the user has installed. Without a receipt, that is every package."""
     installed = {found.name: found for found in read_distributions(Venv(venv).site_packages)}
     theirs, added, asked = set(installed), RequirementSet(), RequirementSet()
     if receipt:
-        replaced = set(_replaced(receipt, installed))
-        outlived = {*replaced, *_unrepeatable(receipt)}
+        as_installed = {*_replaced(receipt, installed), *_unrepeatable(receipt)}
         ours = {package.name for package in receipt.packages}
-        added = _without(receipt.added, outlived | (ours - theirs) | _names_in(adding))
-        theirs, asked = theirs - ours | {*receipt.kept, *outlived}, receipt.recipe
-    theirs -= _names_in(merge_requirements(added, adding))
+        added = _without(receipt.added, as_installed | (ours - theirs) | _names_in(adding))
+        theirs, asked = theirs - ours | {*receipt.kept, *as_installed}, receipt.recipe
+    theirs -= _names_in(added) | _names_in(adding)
     chosen = [found for name, found in installed.items() if name in theirs and not _is_of_a_stack(name, session)]
     companions = tuple(name for name in COMPANIONS if name in theirs and name in installed)
-    others = [line for name in installed.keys() - theirs for line in installed[name].requires] if chosen else []
-    origin = Path(receipt.path) if receipt else venv
-    recipe = recipe_for(
-        chosen, [*others, *asked.requirements], origin, Venv(venv).python_version, session, upgrade=upgrade
-    )
-    return Kept(
-        added,
-        merge_requirements(recipe, RequirementSet(requirements=companions)),
-        (*(each.name for each in chosen), *companions),
-    )
+    recipe = RequirementSet()
+    if chosen:
+        others = [
+            *(line for name in installed.keys() - theirs for line in installed[name].requires),
+            *asked.requirements,
+        ]
+        built_at = Path(receipt.path) if receipt else venv
+        recipe = _requirements_for(chosen, others, built_at, Venv(venv).python_version, session, upgrade=upgrade)
+    recipe = merge_requirements(recipe, RequirementSet(requirements=companions))
+    return Kept(added, recipe, (*(found.name for found in chosen), *companions))
 
 
 def has_credentials(recipe: RequirementSet) -> bool:
@@ -64,7 +65,7 @@ def has_credentials(recipe: RequirementSet) -> bool:
 
 
 def record_additions(receipt: Receipt, kept: Kept, adding: RequirementSet, before: dict[str, str]) -> Receipt:
-    """A password is never stored, so what needed one is from now on kept as if pip had installed it."""
+    """The receipt with the additions. No password is stored, so what needed one is kept as if pip installed it."""
     if not has_credentials(adding):
         return replace(receipt, added=merge_requirements(kept.added, adding), kept=kept.names)
     new = {package.name for package in receipt.packages} - before.keys() | _names_in(adding)
@@ -72,38 +73,32 @@ def record_additions(receipt: Receipt, kept: Kept, adding: RequirementSet, befor
 
 
 def _names_in(recipe: RequirementSet) -> set[str]:
-    return {need.name for need in parse_requirements(recipe.requirements)} | {
-        project.name for project in recipe.projects
-    }
+    return {*(need.name for need in parse_requirements(recipe.requirements)), *(it.name for it in recipe.projects)}
 
 
 def _without(recipe: RequirementSet, names: Collection[str]) -> RequirementSet:
+    lines = (line for line in recipe.requirements if not any(it.name in names for it in parse_requirements([line])))
     return replace(
         recipe,
-        requirements=tuple(
-            line for line in recipe.requirements if not any(n.name in names for n in parse_requirements([line]))
-        ),
+        requirements=tuple(lines),
         projects=tuple(project for project in recipe.projects if project.name not in names),
         hashes={name: hashes for name, hashes in recipe.hashes.items() if name not in names},
     )
 
 
 def _replaced(receipt: Receipt, installed: Mapping[str, Distribution]) -> Iterator[str]:
-    """Ours once, and since installed again from a clone, a URL or a file."""
-    spared = {
-        *receipt.guarded,
-        *(project.name for project in merge_requirements(receipt.recipe, receipt.added).projects),
-    }
+    """The packages that setup installed, and that have since been replaced from a clone, a URL or a file."""
+    spared = {*receipt.guarded, *(project.name for project in (*receipt.recipe.projects, *receipt.added.projects))}
     for package in receipt.packages:
         found = installed.get(package.name)
         if not found or found.name in spared or not found.direct_url:
             continue
-        if found.version != package.version or found.installer != "uv" or editable(found):
+        if found.version != package.version or found.installer != "uv" or _editable_path(found):
             yield found.name
 
 
 def _unrepeatable(receipt: Receipt) -> Iterator[str]:
-    """A URL or a folder may be gone by now, so the installed copy serves."""
+    """The additions whose URL or folder may be gone by now, so that the installed copy must serve."""
     yield from (need.name for need in parse_requirements(receipt.added.requirements) if need.url)
     yield from (project.name for project in receipt.added.projects if not Path(project.location).exists())
 
@@ -113,7 +108,7 @@ def _is_of_a_stack(name: str, session: Session) -> bool:
     return rules.is_family(name) or name in rules.triton_names or rules.is_cuda_runtime(name)
 
 
-def recipe_for(
+def _requirements_for(
     distributions: Sequence[Distribution],
     other_needs: Iterable[str],
     built_at: Path,
@@ -122,21 +117,19 @@ def recipe_for(
     *,
     upgrade: bool,
 ) -> RequirementSet:
-    """`other_needs` are those of the rest of the venv."""
-    if not distributions:
-        return RequirementSet()
+    """Ask for each package by name, as a clone or as a repacked copy. `other_needs` are the rest of the venv's."""
     rules = session.catalog.rules
     needs = {
         found.name: [need for need in parse_requirements(found.requires) if PLATFORM.applies(need, python)]
         for found in distributions
     }
-    wanted = _roots({name: {need.name for need in its} for name, its in needs.items()})
+    roots = _roots({name: {need.name for need in its} for name, its in needs.items()})
     ruled = {*rules.packages, BITSANDBYTES}
     for_cuda = cuda_linked(distributions[0].path.parent, rules) if ruled & needs.keys() else {}
 
-    def one(found: Distribution) -> RequirementSet:
-        by_name = RequirementSet(requirements=(found.name,) * (found.name in wanted), carried=(found.name,))
-        if folder := _clone(found, built_at):
+    def carry(found: Distribution) -> RequirementSet:
+        by_name = RequirementSet(requirements=(found.name,) if found.name in roots else (), carried=(found.name,))
+        if folder := _clone_path(found, built_at):
             project = LocalProject(name=found.name, location=folder)
             return RequirementSet(requirements=tuple(map(str, needs[found.name])), projects=(project,))
         if found.name in ruled and (upgrade or found.name in for_cuda or not _has_rocm_code(found)):
@@ -146,37 +139,38 @@ def recipe_for(
         return by_name
 
     with ThreadPoolExecutor(16) as pool:
-        recipe = merge_requirements(*pool.map(one, distributions))
+        recipe = merge_requirements(*pool.map(carry, distributions))
     own_needs = [need for its in needs.values() for need in its]
     every_need = [*own_needs, *(need for need in parse_requirements(other_needs) if PLATFORM.applies(need, python))]
     versions = {found.name: found.version for found in distributions}
-    overrides = (*_tolerated(recipe, own_needs, versions, ruled), *_imposed(recipe, every_need, versions))
+    overrides = (
+        *_conflict_overrides(recipe, own_needs, versions, ruled),
+        *_copy_overrides(recipe, every_need, versions),
+    )
     return replace(recipe, overrides=tuple(dict.fromkeys(overrides)))
 
 
-def _tolerated(
+def _conflict_overrides(
     recipe: RequirementSet, needs: list[Requirement], versions: dict[str, str], ruled: set[str]
 ) -> Iterator[str]:
-    """Conflicts that the user already lives with. And no pin may hold bitsandbytes at a release without ROCm."""
+    """Overrides for the conflicts that the user already lives with, and for any pin on bitsandbytes."""
     for need in (need for need in needs if need.name in recipe.carried):
         if need.name == BITSANDBYTES:
             yield need.name
-        elif need.name not in ruled and not need.specifier.contains(versions[need.name], prereleases=True):
+        elif need.name not in ruled and not version_matches(versions[need.name], str(need.specifier)):
             yield f"{need.name}=={versions[need.name]}"
 
 
-def _imposed(recipe: RequirementSet, needs: list[Requirement], versions: dict[str, str]) -> Iterator[str]:
-    """A copy takes the place of another version or address that something asks for, as it does now."""
-    copies = {
-        need.name: str(need) for need in parse_requirements(recipe.requirements) if need.url and need.name in versions
-    }
-    for need in (need for need in needs if need.name in copies):
-        if need.url or not need.specifier.contains(versions[need.name], prereleases=True):
+def _copy_overrides(recipe: RequirementSet, needs: list[Requirement], versions: dict[str, str]) -> Iterator[str]:
+    """Overrides that let a copy take the place of any other version or address asked for, as it does now."""
+    copies = {need.name: str(need) for need in parse_requirements(recipe.requirements) if need.url}
+    for need in (need for need in needs if need.name in copies and need.name in versions):
+        if need.url or not version_matches(versions[need.name], str(need.specifier)):
             yield copies[need.name]
 
 
 def _roots(needs: dict[str, set[str]]) -> set[str]:
-    """The rest follow from these, so what only a dropped package needed goes with it."""
+    """The packages that no other one needs. The rest follow, so what only a dropped package needed goes with it."""
     roots = needs.keys() - set().union(*needs.values())
     reached, waiting = set(roots), list(roots)
     while waiting:
@@ -187,18 +181,18 @@ def _roots(needs: dict[str, set[str]]) -> set[str]:
 
 
 def _has_rocm_code(found: Distribution) -> bool:
-    """Someone built it, or found a ROCm build. Of bitsandbytes, the planner knows better."""
+    """Whether the installed copy has AMD GPU code. Of bitsandbytes, the planner knows better."""
     return found.name != BITSANDBYTES and any(map(gpu_targets, found.libraries))
 
 
-def editable(found: Distribution) -> str:
+def _editable_path(found: Distribution) -> str:
     """The folder from which it runs; empty for an ordinary install."""
     origin = found.direct_url
     return str(url_path(origin.url)) if origin and origin.dir_info and origin.dir_info.editable else ""
 
 
-def _clone(found: Distribution, built_at: Path) -> str:
-    folder = str(relocate_paths(editable(found), built_at, found.path.parents[3].resolve()))
+def _clone_path(found: Distribution, built_at: Path) -> str:
+    folder = str(relocate_paths(_editable_path(found), built_at, found.path.parents[3].resolve()))
     return folder if folder and Path(folder).is_dir() else ""
 
 
@@ -214,6 +208,5 @@ def open_venv(venv: Path, goal: Goal, session: Session) -> Installable:
     needs = (need for each in staying for need in parse_requirements(each.requires) if rules.is_family(need.name))
     lines = [f"{need.name}{need.specifier}" for need in needs if PLATFORM.applies(need, python)]
     lines += [each.name for each in found if each.name == BITSANDBYTES]
-    return Installable(
-        goal, session, Release(name="this venv", requires_dist=tuple(dict.fromkeys(lines))), RequirementSet()
-    )
+    release = Release(name="this venv", requires_dist=tuple(dict.fromkeys(lines)))
+    return Installable(goal, session, release, RequirementSet())

@@ -17,8 +17,8 @@ from rocmenv.base.files import file_sha256, url_path
 from rocmenv.contents.distributions import Distribution
 from rocmenv.contents.wheels import repack, tag_of
 from rocmenv.indexes.pages import IndexFile
-from rocmenv.indexes.wheel_cache import StackFile, stored_name
-from rocmenv.install.lockfile import File, files_of, from_table, index_file, to_table
+from rocmenv.indexes.wheel_cache import StackFile
+from rocmenv.install.lockfile import File, cached_file, files_of, from_table, index_file, to_table
 from rocmenv.plan.models import LocalProject
 from rocmenv.session import Session
 
@@ -147,14 +147,4 @@ def intact_hash(file: File) -> str:
 
 
 def stack_file(package: Package, file: File) -> StackFile:
-    """One of a package's files, with its place in the wheel cache."""
-    found = index_file(package, file)
-    return StackFile(
-        name=package.name,
-        version=found.version,
-        filename=found.filename,
-        url=found.url,
-        sha256=found.sha256,
-        size=found.size,
-        stored=stored_name(found.url, found.sha256),
-    )
+    return cached_file(package.name, index_file(package, file))

@@ -1,7 +1,7 @@
 """A resolution as a standard pylock.toml with a [tool.rocmenv] table, and back."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,7 +28,6 @@ from rocmenv.install.lockfile import (
     map_addresses,
     to_table,
     version_of,
-    with_absolute_paths,
 )
 from rocmenv.install.resolution import Resolution
 from rocmenv.locks import entries
@@ -106,18 +105,19 @@ def _without_paths(recipe: RequirementSet) -> RequirementSet:
 
 
 def _local_by_name(lines: Iterable[str]) -> tuple[str, ...]:
-    return tuple(filter(None, (_without_url(line) if _is_local(line) else line for line in lines)))
+    """The lines, with each local file asked for by name alone. One that has no name is left out."""
+    kept = []
+    for line in lines:
+        if not _is_local(line):
+            kept.append(line)
+        elif need := next(parse_requirements([line]), None):
+            need.url = None
+            kept.append(str(need))
+    return tuple(kept)
 
 
 def _without_local(lines: Iterable[str]) -> tuple[str, ...]:
     return tuple(line for line in lines if not _is_local(line))
-
-
-def _without_url(line: str) -> str:
-    for need in parse_requirements([line]):
-        need.url = None
-        return str(need)
-    return ""
 
 
 def _is_local(text: str) -> bool:
@@ -125,10 +125,20 @@ def _is_local(text: str) -> bool:
 
 
 class Lock(Struct, frozen=True):
-    """A whole pylock.toml, with absolute paths."""
+    """A whole pylock.toml. Its paths are absolute, except in the file."""
 
     packages: tuple[pylock.Package, ...]
     tool: LockMetadata
+
+    def with_paths(self, change: Callable[[str], str]) -> "Lock":
+        """The lock with `change` applied to every path in it."""
+        tool = self.tool
+        if tool.checkout and tool.checkout.path:
+            tool = replace(tool, checkout=replace(tool.checkout, path=change(tool.checkout.path)))
+        return Lock(tuple(map_addresses(package, "path", change) for package in self.packages), tool)
+
+    def resolved_from(self, base: Path) -> "Lock":
+        return self.with_paths(lambda path: str((base / path).resolve()))
 
 
 def lock_of(resolution: Resolution, receipt: Receipt, mirrors: Iterable[tuple[str, str]] = ()) -> Lock:
@@ -232,24 +242,17 @@ def _project(name: str, directory: pylock.PackageDirectory, tool: LockMetadata) 
 def as_text(lock: Lock, base: Path | None = None) -> str:
     """The lock as TOML, less credentials. With paths relative to `base`, it can move together with what it names."""
     if base:
-        lock = _with_relative_paths(lock, base)
+        lock = lock.with_paths(partial(os.path.relpath, start=base))
     tables: Any = scrubbed(to_table(lock.packages))
     standard = lock_text(tables, f"=={lock.tool.candidate.python.removesuffix('t')}.*")
     return f"{standard}\n{tomli_w.dumps({'tool': {'rocmenv': scrubbed(_plain(lock.tool))}})}"
-
-
-def _with_relative_paths(lock: Lock, base: Path) -> Lock:
-    tool, relative = lock.tool, partial(os.path.relpath, start=base)
-    if tool.checkout and tool.checkout.path:
-        tool = replace(tool, checkout=replace(tool.checkout, path=relative(tool.checkout.path)))
-    return Lock(tuple(map_addresses(package, "path", relative) for package in lock.packages), tool)
 
 
 def read_lock(path: Path) -> Lock:
     """Read the lock that rocmenv keeps in a generation. A user's goes through `validate.read_valid_lock`."""
     data = read_toml(path)
     tool = read_metadata(data, path)
-    return lock_at(path, map(from_table, data["packages"]), tool)
+    return Lock(tuple(map(from_table, data["packages"])), tool).resolved_from(path.parent)
 
 
 def read_metadata(data: dict[str, Any], path: Path) -> LockMetadata:
@@ -261,10 +264,3 @@ def read_metadata(data: dict[str, Any], path: Path) -> LockMetadata:
     if convert(table.get("format"), int, path, "tool.rocmenv.format") > FORMAT:
         raise UsageError("newer-format", f"{path} was written by a newer rocmenv.", "Upgrade rocmenv.")
     return convert(table, LockMetadata, path, "tool.rocmenv")
-
-
-def lock_at(path: Path, packages: Iterable[pylock.Package], tool: LockMetadata) -> Lock:
-    """The lock that the file at `path` holds, with its paths made absolute."""
-    if tool.checkout and tool.checkout.path:
-        tool = replace(tool, checkout=replace(tool.checkout, path=str((path.parent / tool.checkout.path).resolve())))
-    return Lock(tuple(with_absolute_paths(package, path.parent) for package in packages), tool)

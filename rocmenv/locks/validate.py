@@ -16,7 +16,7 @@ from rocmenv.catalog.rules import Rules
 from rocmenv.config.config import IndexConfig
 from rocmenv.install.lockfile import address_of, files_of, map_addresses, version_of
 from rocmenv.locks.entries import source_of, tool_table, with_source
-from rocmenv.locks.format import Lock, lock_at, read_metadata
+from rocmenv.locks.format import Lock, read_metadata
 from rocmenv.plan.models import BuildRequest
 from rocmenv.plan.profile import with_mirrors
 from rocmenv.session import Session
@@ -32,7 +32,7 @@ def read_valid_lock(path: Path, rules: Rules) -> Lock:
         _validate_tool_table(package, f"packages[{number}].tool.rocmenv", path)
     if tool.profile:
         validate_profile(tool.profile, path)
-    lock = lock_at(path, packages, tool)
+    lock = Lock(tuple(packages), tool).resolved_from(path.parent)
     for key, problem in _mistakes(lock, rules):
         raise _invalid(path, key, problem)
     return lock

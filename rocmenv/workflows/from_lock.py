@@ -182,7 +182,7 @@ def _select_hardware(
     (here, explicit), stack = select_hardware(gpu, None, session), tool.candidate.stack
     if not set(here.targets) <= set(tool.gpus) or bool(here.targets) != bool(tool.gpus):
         raise _other_gpus(here.targets, tool.gpus)
-    if stack.torch and not glibc_allows(here.glibc, stack.glibc):
+    if stack.has_torch and not glibc_allows(here.glibc, stack.glibc):
         summary = f"The lock's torch {stack.name} needs glibc {stack.glibc}, and this machine has {here.glibc}."
         hint = "Set up on this machine and lock that, or use a container."
         raise RocmenvError("lock-for-other-system", summary, hint)
@@ -209,7 +209,7 @@ def _require_options_met(tool: LockMetadata, wishes: StackRequest, *, upgrade: b
     candidate, stack = tool.candidate, tool.candidate.stack
     agrees = {"--bitsandbytes": wishes.bitsandbytes == tool.bitsandbytes, "--upgrade": not upgrade}
     if against := [*unmet_options(candidate, wishes), *(option for option, holds in agrees.items() if not holds)]:
-        torch = f"torch {stack.name}, " if stack.torch else ""
+        torch = f"torch {stack.name}, " if stack.has_torch else ""
         summary = f"The lock fixes {torch}Python {candidate.python} and every other version."
         hint = f"Leave out {' and '.join(against)}, or set up from the requirements and lock that."
         raise UsageError("usage", summary, hint)
