@@ -114,7 +114,8 @@ def _with_self_test(findings: Sequence[Finding], checks: Sequence[Check], env: D
     findings, blockers = list(findings), [found.id for found in findings if _stops_everything(found, env)]
     for check in failed:
         ids = _causes(check, patterns, env)
-        line = f"The {check.id} check failed: {check.detail.partition(chr(10))[0]}"
+        first_line = check.detail.partition("\n")[0]
+        line = f"The {check.id} check failed: {first_line}"
         places = (place for id in (*blockers, *ids) for place, found in enumerate(findings) if found.id == id)
         if (place := next(places, None)) is None:
             findings.append(_new_finding(ids[0], check, line, env))

@@ -13,7 +13,7 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import GpuTarget
 from rocmenv.host.linux import ChipTable, with_kernel_gpus
 from rocmenv.host.machine import Gpu, Machine, WhyNot, after_masks, masks_in_force
-from rocmenv.host.rocminfo import Agent, parse_rocminfo
+from rocmenv.host.rocminfo import parse_rocminfo
 from rocmenv.host.system import DXG, ROOT, ask_rocminfo, ask_windows, blocked_device, read_system
 
 ONLY_SOURCE_TIMEOUT = 15.0
@@ -78,11 +78,11 @@ def _with_rocminfo(machine: Machine, chips: ChipTable, root: Path, environ: Mapp
     return replace(machine, gpus=tuple(chips.from_agents(report.gpus)), driver_loaded=True, blocked=())
 
 
-def _with_agent(gpu: Gpu, agent: Agent | None, chips: ChipTable) -> Gpu:
+def _with_agent(gpu: Gpu, agent: Gpu | None, chips: ChipTable) -> Gpu:
     """Fill in from rocminfo what the kernel left open."""
     if agent is None:
         return gpu
-    known = chips.gpu(gpu.pci_id, gfx=gpu.gfx or agent.gfx, apu=gpu.integrated or agent.apu)
+    known = chips.gpu(gpu.pci_id, gfx=gpu.gfx or agent.gfx, apu=gpu.integrated or agent.integrated)
     return replace(gpu, gfx=known.gfx, integrated=known.integrated, name=gpu.name or agent.name)
 
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from rocmenv.catalog.gpus import GpuTarget, targets_by_pci_id
 from rocmenv.host.kfd_nodes import NODES, is_gpu, read_nodes, read_properties, target_of, uuid_of
 from rocmenv.host.machine import Blocked, Gpu, Machine, WhyNot
-from rocmenv.host.rocminfo import Agent
 from rocmenv.host.system import KFD, NOT_GIVEN, blocked_device, link_name, list_names, read_sysfs, sysfs_number
 
 DEVICES = "sys/bus/pci/devices"
@@ -42,14 +41,14 @@ class ChipTable:
     def products(self, gfx: str) -> str:
         return " / ".join(self._targets.get(gfx, GpuTarget()).products)
 
-    def from_agents(self, agents: Iterable[Agent]) -> Iterator[Gpu]:
+    def from_agents(self, agents: Iterable[Gpu]) -> Iterator[Gpu]:
         """The GPUs that rocminfo lists, under their true targets."""
         for index, agent in enumerate(agents):
             # An override changes the name but not the chip id. Nobody overrides to a target that has no wheels.
             corrected = agent.gfx in self._targets and agent.pci_id in self._by_id
-            gpu = self.gpu(agent.pci_id, gfx="" if corrected else agent.gfx, name=agent.name, apu=agent.apu)
-            gpu = replace(gpu, index=index, node=agent.node, uuid=agent.uuid, memory_bytes=agent.memory_bytes)
-            yield gpu if gpu.gfx == agent.gfx else replace(gpu, reported_gfx=agent.gfx)
+            true = self.gpu(agent.pci_id, gfx="" if corrected else agent.gfx, apu=agent.integrated)
+            reported = "" if true.gfx == agent.gfx else agent.gfx
+            yield replace(agent, index=index, gfx=true.gfx, integrated=true.integrated, reported_gfx=reported)
 
 
 def with_kernel_gpus(system: Machine, chips: ChipTable, root: Path) -> Machine:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rocmenv.catalog.gpus import GFX
-from rocmenv.host.machine import Blocked, RocminfoOutcome
+from rocmenv.host.machine import Blocked, Gpu, RocminfoOutcome
 
 # The escape character itself is often lost, or replaced, on the way.
 _COLOUR = re.compile(
@@ -34,19 +34,9 @@ _OPEN_ERRORS = {"Permission denied": "EACCES", "Invalid argument": "EINVAL", "No
 _MEMBERSHIP = re.compile(r"""is (not )?member of \W?([\w.-]{1,40})\W? group|check for ([\w.-]{1,40}) group""")
 
 
-class Agent(NamedTuple):
-    gfx: str  # as reported, so false under an override
-    name: str
-    pci_id: int
-    uuid: str
-    node: int | None
-    apu: bool
-    memory_bytes: int
-
-
 class RocminfoOutput(NamedTuple):
     outcome: RocminfoOutcome
-    gpus: tuple[Agent, ...] = ()
+    gpus: tuple[Gpu, ...] = ()  # as reported, so under an override their targets are false
     said: str = ""
     wsl: bool = False
     kfd: Blocked | None = None
@@ -106,18 +96,18 @@ def _fields(text: str) -> Iterator[tuple[str, str]]:
             yield match["label"], _NEXT_LABEL.sub("", match["value"]).strip()
 
 
-def _gpu(agent: dict[str, str]) -> Agent | None:
+def _gpu(agent: dict[str, str]) -> Gpu | None:
     gfx = GFX.match(agent["Name"])
     if not gfx or agent.get("Device Type", "").startswith(("CPU", "DSP")):
         return None
     uuid = re.match(r"GPU-[0-9a-f]{16}", agent.get("Uuid", ""))
-    return Agent(
+    return Gpu(
         gfx=gfx[0],
         name=agent.get("Marketing Name", ""),
         pci_id=_number(agent.get("Chip ID", "")) or 0,
         uuid=uuid[0] if uuid else "",
         node=_number(agent.get("Node", "")),
-        apu=agent.get("Memory Properties", "").startswith("APU"),
+        integrated=agent.get("Memory Properties", "").startswith("APU"),
         memory_bytes=int(agent.get("KB", 0)) << 10,
     )
 

@@ -51,7 +51,7 @@ class Readiness:
         self._will_verify = bool(self._gpus) and options.verify and not options.dry_run
 
     def require(self, resolution: Resolution) -> None:
-        """Stops a setup whose checks would fail, and names every cause at once."""
+        """Stop a setup whose checks would fail, and name every cause at once."""
         found = self._findings(resolution) if self._will_verify and resolution.stack else []
         if faults := [each for each in found if each.severity == "error"]:
             hint = "\n".join([*(each.fix for each in faults), _ALL_THE_SAME])

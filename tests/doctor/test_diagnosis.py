@@ -126,3 +126,8 @@ def test_the_self_test_runs_in_a_foreign_venv(tmp_path):
     result = json.loads(done.stdout)
     assert (done.returncode, [found["id"] for found in result["findings"]]) == (1, ["known-bad-release"])
     assert [check["id"] for check in result["checks"] if check["status"] == "failed"] == ["convolution-fp16"]
+
+
+def test_a_requirement_that_pep_508_rejects_still_says_what_pulled_torch_in(tmp_path):
+    venv = Venv(tmp_path).torch("2.13.0", cuda="13.0").add("old-trainer", "1.0", ["torch (>=1.8.*)"])
+    assert "Pulled in by old-trainer 1.0" in said(findings_of(venv)[0])

@@ -49,7 +49,7 @@ CARDS = st.builds(
 def test_a_paste_gives_the_gpus_that_were_printed(paste, cards):
     report = parse_rocminfo(PASTES[paste](rocminfo_text(cards, apus=["gfx1036"])))
     printed = [(each.gfx, each.name, each.pci_id, each.gfx == "gfx1036", each.gib << 30) for each in cards]
-    assert [(gpu.gfx, gpu.name, gpu.pci_id, gpu.apu, gpu.memory_bytes) for gpu in report.gpus] == printed
+    assert [(gpu.gfx, gpu.name, gpu.pci_id, gpu.integrated, gpu.memory_bytes) for gpu in report.gpus] == printed
     assert (report.outcome, report.runs_differ) == ("whole", False)
 
 

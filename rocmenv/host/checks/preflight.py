@@ -64,7 +64,7 @@ def why_no_gpu(facts: HostFacts, catalog: Catalog) -> RocmenvError:
 
 
 def preflight(machine: Machine, catalog: Catalog) -> list[Finding]:
-    """Stops a setup that has no GPU to build for. Returns what is worth a warning, less what setup settles itself."""
+    """Stop a setup that has no GPU to build for. Return what is worth a warning, less what setup settles itself."""
     facts = HostFacts(machine=machine)
     if not machine.selected:
         error = why_no_gpu(facts, catalog)

@@ -101,10 +101,8 @@ def apu_memory(host: HostContext) -> Iterator[Finding]:
         shared = min(card.gtt_bytes, facts.ttm_limit_bytes or card.gtt_bytes) if can_share else 0
         # Where KFD reports more than the carve-out, or far less, it has chosen the pool itself.
         chosen = gpu.memory_bytes and not card.vram_bytes / 2 < gpu.memory_bytes <= card.vram_bytes
-        pool, total = (
-            gpu.memory_bytes if chosen else max(card.vram_bytes, shared),
-            facts.ram_bytes + card.vram_bytes,
-        )
+        pool = gpu.memory_bytes if chosen else max(card.vram_bytes, shared)
+        total = facts.ram_bytes + card.vram_bytes
         if pool < total * _SMALL_SHARE:
             evidence = [
                 f"{described(gpu)} can use {gib(pool)} of {gib(total)}",
