@@ -1,7 +1,7 @@
 """What a release's own metadata asks of the stack and of Python."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import lru_cache
 
 from packaging.requirements import Requirement
@@ -34,8 +34,8 @@ def stack_requirements(release: Release, python: str, names: Collection[str]) ->
     lines = _relevant(release.requires_dist, frozenset((*names, canonicalize_name(release.name))))
     extras = _extras(release, lines, python)
     ranges: dict[str, list[str]] = {}
-    for line in _active(lines, python, extras):
-        if line.name in names:
+    for line in lines:
+        if line.name in names and PLATFORM.applies(line, python, extras):
             parts = (f"{part.operator[:2]}{part.version.partition('+')[0]}" for part in line.specifier)
             ranges.setdefault(line.name, []).extend(sorted(parts, reverse=True))
     return {name: ",".join(dict.fromkeys(parts)) for name, parts in ranges.items()}
@@ -50,14 +50,12 @@ def _relevant(requires_dist: tuple[str, ...], names: frozenset[str]) -> tuple[Re
 def _extras(release: Release, lines: tuple[Requirement, ...], python: str) -> set[str]:
     """The extras that were asked for, and those that they ask for in turn, as in `all = ["app[gpu]"]`."""
     extras = {"", *map(canonicalize_name, release.extras)}
-    own = tuple(line for line in lines if line.name == canonicalize_name(release.name))
-    while more := {canonicalize_name(extra) for line in _active(own, python, extras) for extra in line.extras} - extras:
-        extras |= more
-    return extras
-
-
-def _active(lines: tuple[Requirement, ...], python: str, extras: set[str]) -> Iterator[Requirement]:
-    return (line for line in lines if PLATFORM.applies(line, python, extras))
+    own = [line for line in lines if line.name == canonicalize_name(release.name)]
+    while True:
+        named = {canonicalize_name(e) for line in own if PLATFORM.applies(line, python, extras) for e in line.extras}
+        if named <= extras:
+            return extras
+        extras |= named
 
 
 def typed_python(text: str) -> str:

@@ -60,7 +60,8 @@ def select_variant(profile: Profile, context: ProfileContext, request: StackRequ
     variant = _named_variant(profile, context.extras) or _fitting_variant(profile, context, request)
     top = variant or Variant(name=profile.name, why="")
     source = top if top.package or top.checkout else profile
-    typed = context.extras or _default_extras(source.checkout)
+    default_extra = source.checkout.default_extra if source.checkout else ""
+    typed = context.extras or ((default_extra,) if default_extra else ())
     has_rocm = _last_given(profile.rocm, top.rocm)
     return ResolvedProfile(
         name=profile.name,
@@ -82,8 +83,7 @@ def select_variant(profile: Profile, context: ProfileContext, request: StackRequ
 
 def own_extras(profile: Profile) -> list[str]:
     """The names that the profile gives a meaning to."""
-    conditions = [install.when for install in profile.installs]
-    named = [canonicalize_name(extra) for when in conditions for extra in when.extras]
+    named = [canonicalize_name(extra) for install in profile.installs for extra in install.when.extras]
     return list(dict.fromkeys([*(variant.name for variant in profile.variants), *named]))
 
 
@@ -108,10 +108,6 @@ def _fitting_variant(profile: Profile, context: ProfileContext, request: StackRe
     if request.rocm and fitting and fitting.rocm is False:
         return next((variant for variant in offered if variant.rocm is not False), fitting)
     return fitting
-
-
-def _default_extras(checkout: Checkout | None) -> tuple[str, ...]:
-    return (checkout.default_extra,) if checkout and checkout.default_extra else ()
 
 
 def _is_one_clone(one: Checkout | None, other: Checkout | None) -> bool:

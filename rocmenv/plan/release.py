@@ -1,12 +1,14 @@
 """The ways to serve one release, best first and each with its reasons; or why there is none."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 from msgspec import Struct, structs
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.requirements import numbers
 from rocmenv.catalog.catalog import Catalog
+from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.plan.bitsandbytes import BITSANDBYTES, Verdict, choose_route
 from rocmenv.plan.limits import (
     accepts_python,
@@ -48,13 +50,8 @@ class ReleasePlan:
     ) -> None:
         self.choices, self.release, self.request, self.pythons = choices, release, request, pythons
         self._catalog = catalog
-        self._names = ("torch", *choices.requested[0].stack.companions, BITSANDBYTES)
-        self._ranges: dict[str, dict[str, str]] = {}
-
-    def ranges(self, python: str) -> dict[str, str]:
-        if python not in self._ranges:
-            self._ranges[python] = stack_requirements(self.release, python, self._names)
-        return self._ranges[python]
+        # What the release asks of torch, its companions and bitsandbytes, which can depend on the Python.
+        self.ranges = cache(lambda python: stack_requirements(release, python, ("torch", *COMPANIONS, BITSANDBYTES)))
 
     def needs_bitsandbytes(self, python: str) -> bool:
         return BITSANDBYTES in self.ranges(python) or self.request.bitsandbytes != "auto"
@@ -105,12 +102,12 @@ class ReleasePlan:
         return list(filter(suits, self.choices.requested))
 
     def _with_python(self, fits: list[Compatible], requested: str) -> list[StackPythons]:
-        options = (
-            StackPythons(fit, by_preference(fit.stack, self.choices.limits, self.pythons, requested)) for fit in fits
-        )
-        return _narrowed(
-            options, lambda fit, python: self._accepts(python) and not unmet(self.ranges(python), fit.stack)
-        )
+        limits = self.choices.limits
+        options = (StackPythons(fit, by_preference(fit.stack, limits, self.pythons, requested)) for fit in fits)
+        return _narrowed(options, self._suits)
+
+    def _suits(self, fit: Compatible, python: str) -> bool:
+        return self._accepts(python) and not unmet(self.ranges(python), fit.stack)
 
     def _has_bitsandbytes_if_needed(self, fit: Compatible, python: str) -> bool:
         return not self.needs_bitsandbytes(python) or bool(self.bitsandbytes(fit, python).route)
@@ -130,9 +127,8 @@ class ReleasePlan:
         def key(option: StackPythons) -> tuple[int, ...]:
             python = option.pythons[0]
             route = self.bitsandbytes(option.fit, python).route if self.needs_bitsandbytes(python) else None
-            return rank(
-                option.fit, self.choices.limits, self.choices.wanted, compiles=bool(route and route.kind != "wheel")
-            )
+            compiles = bool(route and route.kind != "wheel")
+            return rank(option.fit, self.choices.limits, self.choices.wanted, compiles=compiles)
 
         return sorted(options, key=key)
 
@@ -144,9 +140,8 @@ class ReleasePlan:
         fit, python, choice = options[0].fit, options[0].pythons[0], self.request.bitsandbytes
         pin = self.ranges(python).get(BITSANDBYTES, "")
         what = f"{BITSANDBYTES}{pin}" if choice == "auto" else f"--bitsandbytes {choice}"
-        summary = sentences(
-            f"{title(self.release)} cannot have {what} on {self.choices.gpus}", self.bitsandbytes(fit, python).text
-        )
+        why = self.bitsandbytes(fit, python).text
+        summary = sentences(f"{title(self.release)} cannot have {what} on {self.choices.gpus}", why)
         error = RocmenvError("no-bitsandbytes", summary, self._bitsandbytes_hint(options, pin))
         return Refusal(error, final=choice != "auto")
 
@@ -183,10 +178,8 @@ class ReleasePlan:
 
 def _narrowed(options: Iterable[StackPythons], keep: Callable[[Compatible, str], bool]) -> list[StackPythons]:
     """Each stack with only the Pythons to keep. One that is left with none is dropped."""
-    narrowed = (
-        StackPythons(each.fit, [python for python in each.pythons if keep(each.fit, python)]) for each in options
-    )
-    return [each for each in narrowed if each.pythons]
+    kept = ((each.fit, [python for python in each.pythons if keep(each.fit, python)]) for each in options)
+    return [StackPythons(fit, pythons) for fit, pythons in kept if pythons]
 
 
 def explained_candidate(plan: ReleasePlan, fit: Compatible, python: str, why_release: str) -> Candidate:

@@ -182,9 +182,8 @@ def filter_stacks(catalog: Catalog, limits: ProfileLimits, hardware: Hardware, w
     stacks = (stack for stack in catalog.stacks if (stack.layout == "cpu") != bool(hardware.targets))
     newest_first = sorted(stacks, key=lambda stack: (numbers(stack.torch), numbers(stack.rocm)), reverse=True)
     results = [compatibility(catalog, stack, hardware) for stack in newest_first]
-    runnable = sorted(
-        (each for each in results if isinstance(each, Compatible)), key=lambda each: rank(each, limits, wanted)
-    )
+    runnable = [each for each in results if isinstance(each, Compatible)]
+    runnable.sort(key=lambda each: rank(each, limits, wanted))
     allowed = [each for each in runnable if meets_limits(each.stack, limits)]
     return StackChoices(
         hardware=hardware,
@@ -216,7 +215,7 @@ def nearest(fits: Iterable[Compatible], versions: dict[str, str]) -> Compatible 
     """The stack closest to these versions of "torch", "rocm" or a companion, compared in the order given."""
 
     def gap(each: Compatible) -> list[tuple[int, ...]]:
-        own = {"torch": each.stack.torch, "rocm": each.stack.rocm, **each.stack.companions}
+        own = each.stack.versions | {"rocm": each.stack.rocm}
         return [distance(own.get(name, ""), version) for name, version in versions.items() if version]
 
     return min((each for each in fits if not each.stack.nightly), key=gap, default=None)
