@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import filelock
@@ -72,20 +72,16 @@ def store_build(spec: BuildSpec, identity: str, wheel: Path, contents: WheelCont
     return structs.replace(built, folder=str(folder))
 
 
-@contextmanager
-def build_lock(spec: BuildSpec, identity: str, reporter: Reporter) -> Iterator[None]:
+def build_lock(spec: BuildSpec, identity: str, reporter: Reporter) -> AbstractContextManager[object]:
+    """Wait for any other build of the same wheel. The result's `with` block releases the lock."""
     folder = _cache_folder(spec, identity)
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
     try:
-        lock.acquire(timeout=0)
+        return lock.acquire(timeout=0)
     except filelock.Timeout:
         reporter.step(f"Waiting for another build of {spec.name}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        return lock.acquire()
 
 
 def _cache_folder(spec: BuildSpec, identity: str) -> Path:

@@ -1,9 +1,8 @@
 """Large files, fetched once: a broken download goes on where it stopped, in this run or a later one."""
 
-import contextlib
 import hashlib
 import threading
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -54,7 +53,7 @@ def download(
     if digest := _verified_hash(destination, sha256):
         return digest
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(destination, reporter, cancel):
+    with _lock(destination, reporter, cancel):
         if digest := _verified_hash(destination, sha256):
             return digest
         part = _beside(destination, "part")
@@ -79,19 +78,14 @@ def _stop_if(cancel: threading.Event) -> None:
         raise RocmenvError("cancelled", "The download was cancelled.", "It will resume on the next run.")
 
 
-@contextlib.contextmanager
-def _locked(destination: Path, reporter: Reporter, cancel: threading.Event) -> Iterator[None]:
+def _lock(destination: Path, reporter: Reporter, cancel: threading.Event) -> AbstractContextManager[object]:
     lock = filelock.FileLock(_beside(destination, "lock"))
-    while not lock.is_locked:
+    while True:
         _stop_if(cancel)
         try:
-            lock.acquire(timeout=0.2)
+            return lock.acquire(timeout=0.2)
         except filelock.Timeout:
             reporter.detail(f"waiting for another download of {destination.name}")
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _verified_hash(destination: Path, sha256: str) -> str:

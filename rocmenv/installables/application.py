@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import name_of
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile
 from rocmenv.catalog.profiles import reject_unknown_builds
@@ -24,7 +25,6 @@ from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, Sta
 from rocmenv.plan.profile import (
     ResolvedProfile,
     app_candidates,
-    name_of,
     own_extras,
     select_variant,
     unknown_extra,

@@ -24,16 +24,11 @@ class Installable:
     checkout: Path | None = None  # the application's own folder, which rocmenv never deletes
 
     def __init__(
-        self,
-        goal: Goal,
-        session: Session,
-        release: Release,
-        requirements: RequirementSet,
-        inputs: tuple[Path, ...] = (),
+        self, goal: Goal, session: Session, release: Release, wanted: RequirementSet, inputs: tuple[Path, ...] = ()
     ) -> None:
         self.goal = goal
         self.inputs = inputs  # files that were read; setup has work to do when one changes
-        self._session, self._release, self._requirements = session, release, requirements
+        self._session, self._release, self._requirements = session, release, wanted
 
     def candidates(self, wishes: StackRequest, *, uncatalogued: bool = False) -> Iterator[Candidate]:
         """The ways to install it, best first. Where there is none, the error names the nearest thing that works.

@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 _METADATA_KEYS = ("name", "python_requires", "install_requires", "extras_require")
+_ANSWER_KEYS = ("name", "requires_python", "requires_dist", "extras")
 _FACTS: dict[str, Any] = {}
 
 
@@ -82,9 +83,8 @@ def _setup(**keywords: Any) -> None:
     found.parse_config_files(ignore_option_errors=True)
     groups = {"": found.install_requires or [], **(found.extras_require or {})}
     python = found.python_requires or getattr(found.metadata, "python_requires", "")
-    raise Answered(
-        found.get_name(), str(python or ""), list(_with_markers(groups)), [key.split(":")[0] for key in groups]
-    )
+    extras = [key.split(":")[0] for key in groups]
+    raise Answered(found.get_name(), str(python or ""), list(_with_markers(groups)), extras)
 
 
 def _with_markers(groups: dict[str, list[object]]) -> Iterator[str]:
@@ -110,7 +110,7 @@ def _ask(backend_name: str) -> tuple[Any, ...]:
 
 
 def _missing_module(error: BaseException | None) -> str:
-    """Scripts often turn a failed import into a message of their own."""
+    """The module whose import failed. Scripts often turn that error into a message of their own."""
     while error and not isinstance(error, ModuleNotFoundError):
         error = error.__context__
     return (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
@@ -140,9 +140,7 @@ def main() -> None:
     opened: set[str] = set()
     _watch(opened)
     try:
-        answer = dict(
-            zip(("name", "requires_python", "requires_dist", "extras"), _ask(request["backend"]), strict=True)
-        )
+        answer = dict(zip(_ANSWER_KEYS, _ask(request["backend"]), strict=True))
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         answer = {"missing": _missing_module(error)}

@@ -1,8 +1,6 @@
-"""What a project folder says about itself, whichever file or tool it uses, and what a path in it means."""
+"""What a project folder says about itself, whichever file or tool it uses."""
 
-import os
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 
@@ -83,29 +81,6 @@ class ProjectMetadata(Struct, frozen=True, kw_only=True):
         """With Hatch's and PDM's names for the project's folder filled in."""
         uri = self.folder.as_uri()
         return requirement.replace("{root:uri}", uri).replace("file:///${PROJECT_ROOT}", uri)
-
-
-class Scope(Struct, frozen=True, kw_only=True):
-    bases: tuple[Path, ...]  # the folders that a relative path may start from, likeliest first
-    role: Literal["requirements", "constraints", "overrides"] = "requirements"
-    marker: str = ""  # the condition under which this file or project was asked for
-    owner: ProjectMetadata | None = None  # the project whose sources apply
-    extras: tuple[str, ...] = ()  # those asked of the owner
-    trail: tuple[Path, ...] = ()  # the files and folders that led here
-
-
-def bases_for(file: Path) -> tuple[Path, ...]:
-    """The folders that a file's relative paths may start from. Authors take pip's to be their project's top."""
-    here = Path.cwd()
-    nearby = (file.parent, file.parent.parent)
-    return (here, *nearby) if file.is_relative_to(here) else (*nearby, here)
-
-
-def existing_paths(written: str, bases: tuple[Path, ...]) -> list[Path]:
-    """What a written path may mean, likeliest first. A file written on Windows may have backslashes."""
-    spellings = dict.fromkeys((written, written.replace("\\", "/")))
-    paths = (os.path.abspath(base / os.path.expanduser(spelling)) for spelling in spellings for base in bases)
-    return [Path(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
 
 
 def display_path(path: Path) -> str:

@@ -1,9 +1,12 @@
 """Follows requirement files and project folders through each other, into one project."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
@@ -14,16 +17,7 @@ from rocmenv.catalog.rules import is_build_folder
 from rocmenv.plan.models import LocalProject
 from rocmenv.projects.backend import ask_backend, builds_in_isolation
 from rocmenv.projects.entries import ParsedRequirement, both, can_apply, for_extras, negated, parse_entry
-from rocmenv.projects.metadata import (
-    DependencySource,
-    Index,
-    Need,
-    ProjectMetadata,
-    Scope,
-    bases_for,
-    display_path,
-    existing_paths,
-)
+from rocmenv.projects.metadata import DependencySource, Index, Need, ProjectMetadata, display_path
 from rocmenv.projects.project import Project, ProjectBuilder
 from rocmenv.projects.pyproject import REQUIREMENTS_FILE, is_project, read_metadata
 from rocmenv.projects.requirements_txt import (
@@ -55,6 +49,15 @@ _INSTEAD = {
 }
 
 
+class _Scope(Struct, frozen=True, kw_only=True):
+    bases: tuple[Path, ...]  # the folders that a relative path may start from, likeliest first
+    role: Literal["requirements", "constraints", "overrides"] = "requirements"
+    marker: str = ""  # the condition under which this file or project was asked for
+    owner: ProjectMetadata | None = None  # the project whose sources apply
+    extras: tuple[str, ...] = ()  # those asked of the owner
+    trail: tuple[Path, ...] = ()  # the files and folders that led here
+
+
 class Reader:
     """Collects requirements from files, lines and folders. `finish` gives the result."""
 
@@ -68,10 +71,10 @@ class Reader:
 
     def read_file(self, path: Path, base: Path | None = None) -> None:
         path = path.absolute()
-        self._read_file(path, display_path(path), Scope(bases=(base,) if base else bases_for(path)))
+        self._read_file(path, display_path(path), _Scope(bases=(base,) if base else _bases_for(path)))
 
     def read_lines(self, lines: Iterable[str], source: str, base: Path) -> None:
-        self._read_text("\n".join(lines), source, base, Scope(bases=(base,)))
+        self._read_text("\n".join(lines), source, base, _Scope(bases=(base,)))
 
     def metadata(self, folder: Path) -> ProjectMetadata:
         if folder not in self._metadata:
@@ -83,7 +86,7 @@ class Reader:
         metadata, listed = self.metadata(folder), folder / REQUIREMENTS_FILE
         metadata.check_extras(extras)
         entry = ParsedRequirement(where=display_path(folder), extras=extras, editable=True)
-        self._add_folder(folder, entry, Scope(bases=(folder,)))
+        self._add_folder(folder, entry, _Scope(bases=(folder,)))
         if listed.is_file() and not metadata.states_dependencies:
             self.read_file(listed, folder)
 
@@ -91,10 +94,10 @@ class Reader:
         # The list grows as it is walked. A local project may be asked for by name, with extras, before its own line.
         for entry in self._builder.requirements:
             if entry.extras and (folder := self._builder.folders.get(entry.name)):
-                self._add_folder(folder, entry, Scope(bases=()))
+                self._add_folder(folder, entry, _Scope(bases=()))
         return self._builder.finish(name, extras, self._rules)
 
-    def _enter(self, path: Path, where: str, scope: Scope, *key: object) -> Scope | None:
+    def _enter(self, path: Path, where: str, scope: _Scope, *key: object) -> _Scope | None:
         """The scope inside a file or folder. None where it has been read already, which also ends a circle."""
         path = path.resolve()
         if path in scope.trail or (path, scope.role, scope.marker, *key) in self._visited:
@@ -106,19 +109,19 @@ class Reader:
             raise _too_much(where, f"{MAX_FILES} files")
         return replace(scope, trail=(*scope.trail, path))
 
-    def _read_file(self, path: Path, where: str, scope: Scope) -> None:
+    def _read_file(self, path: Path, where: str, scope: _Scope) -> None:
         if inner := self._enter(path, where, scope):
             self._builder.inputs.append(path)
             self._read_text(read_text(path), display_path(path), path.parent, inner)
 
-    def _read_text(self, text: str, source: str, folder: Path, scope: Scope) -> None:
+    def _read_text(self, text: str, source: str, folder: Path, scope: _Scope) -> None:
         self._characters += len(text)
         if self._characters > MAX_CHARACTERS:
             raise _too_much(source, f"{MAX_CHARACTERS >> 20} MiB of requirement files")
         for line in parse_lines(text.splitlines(), source):
             self._read_line(line, folder, scope)
 
-    def _read_line(self, line: Line, folder: Path, scope: Scope) -> None:
+    def _read_line(self, line: Line, folder: Path, scope: _Scope) -> None:
         for name, value in line.options:
             if name in _FORMATS:
                 self._add_index(Index(url=value, format=_FORMATS[name]), line.where, scope)
@@ -135,7 +138,7 @@ class Reader:
                 inner = replace(scope, role="constraints") if name == "--constraint" else scope
                 self._read_file(_nested_file(value, line.where, (folder, *scope.bases)), line.where, inner)
 
-    def _add_index(self, index: Index, where: str, scope: Scope) -> None:
+    def _add_index(self, index: Index, where: str, scope: _Scope) -> None:
         # One that is left out anyway needs no token.
         url = index.url if serves_other_builds(index.url, self._rules) else expand_variables(index.url, where)
         hide_tokens_of(url)
@@ -147,7 +150,7 @@ class Reader:
                 url = _folder_url(url, index.url, where, scope)
             (self._builder.find_links if index.format == "flat" else self._builder.index_urls).append(url)
 
-    def _add_conda(self, package: CondaPackage, where: str, scope: Scope) -> None:
+    def _add_conda(self, package: CondaPackage, where: str, scope: _Scope) -> None:
         if package.name == "python":
             self._builder.require_python(f"=={'.'.join(package.version.split('.')[:2])}.*", where)
         elif package.is_python_package:
@@ -156,7 +159,7 @@ class Reader:
         else:
             self._builder.leave_out(package.name, "a conda package that is not a Python one", where)
 
-    def _add(self, entry: ParsedRequirement, scope: Scope) -> None:
+    def _add(self, entry: ParsedRequirement, scope: _Scope) -> None:
         self._entries += 1
         if self._entries > MAX_REQUIREMENTS:
             raise _too_much(entry.where, f"{MAX_REQUIREMENTS} requirements")
@@ -173,12 +176,12 @@ class Reader:
             elif translated:
                 self._builder.add(translated, scope.role)
 
-    def _add_path(self, entry: ParsedRequirement, scope: Scope) -> None:
-        found = existing_paths(entry.path, scope.bases)
+    def _add_path(self, entry: ParsedRequirement, scope: _Scope) -> None:
+        found = _existing_paths(entry.path, scope.bases)
         usable = next((path for path in found if not path.is_dir() or is_project(path)), None)
         if usable is None and entry.name and is_build_folder(entry.path):
             self._builder.note(entry.name, "its folder was on another machine, so it goes by name", entry.where)
-            self._add(entry.without_location(), Scope(bases=(), role=scope.role))
+            self._add(entry.without_location(), _Scope(bases=(), role=scope.role))
         elif usable is None:
             problem = "has no pyproject.toml or setup.py" if found else "does not exist"
             hint = "Correct the path. If it is a git submodule, run: git submodule update --init --recursive"
@@ -189,12 +192,12 @@ class Reader:
             self._builder.inputs += [usable] if usable.is_file() else []
             self._builder.add(replace(entry, path="", url=usable.as_uri()), scope.role)
 
-    def _add_folder(self, folder: Path, entry: ParsedRequirement, scope: Scope) -> None:
+    def _add_folder(self, folder: Path, entry: ParsedRequirement, scope: _Scope) -> None:
         metadata = self.metadata(folder)
         extras = tuple(extra for extra in entry.extras if extra in metadata.extras)
         for extra in sorted({*entry.extras} - {*extras}):
             self._builder.leave_out(f"{metadata.name}[{extra}]", "the project has no such extra", entry.where)
-        inner = Scope(bases=(folder,), marker=entry.marker, owner=metadata, extras=extras, trail=scope.trail)
+        inner = _Scope(bases=(folder,), marker=entry.marker, owner=metadata, extras=extras, trail=scope.trail)
         if entered := self._enter(folder, entry.where, inner, extras):
             if folder not in self._registered:
                 self._registered.add(folder)
@@ -202,7 +205,7 @@ class Reader:
             needs = (*metadata.dependencies, *(need for extra in extras for need in metadata.extras[extra]))
             self._add_needs(needs, metadata, entered)
 
-    def _register(self, metadata: ProjectMetadata, entry: ParsedRequirement, scope: Scope) -> None:
+    def _register(self, metadata: ProjectMetadata, entry: ParsedRequirement, scope: _Scope) -> None:
         """Add all that a project asks for whichever extras are chosen."""
         builder, where = self._builder, display_path(metadata.file)
         builder.inputs += metadata.inputs
@@ -221,12 +224,11 @@ class Reader:
             project = LocalProject(name=metadata.name, location=location, editable=entry.editable, isolated=isolated)
             builder.projects.setdefault(metadata.name, project)
             if not isolated:
-                builder.note(
-                    metadata.name, "it is built inside the environment, against what is installed there", where
-                )
+                reason = "it is built inside the environment, against what is installed there"
+                builder.note(metadata.name, reason, where)
                 self._add_needs(metadata.build_system.requires, metadata, scope)
 
-    def _add_needs(self, needs: Iterable[Need], metadata: ProjectMetadata, scope: Scope) -> None:
+    def _add_needs(self, needs: Iterable[Need], metadata: ProjectMetadata, scope: _Scope) -> None:
         where = display_path(metadata.file)
         for need in needs:
             if isinstance(need, Path):
@@ -235,10 +237,24 @@ class Reader:
                 self._add(parse_entry(metadata.expanded(need), where), scope)
 
 
+def _bases_for(file: Path) -> tuple[Path, ...]:
+    """The folders that a file's relative paths may start from. Authors take pip's to be their project's top."""
+    here = Path.cwd()
+    nearby = (file.parent, file.parent.parent)
+    return (here, *nearby) if file.is_relative_to(here) else (*nearby, here)
+
+
+def _existing_paths(written: str, bases: tuple[Path, ...]) -> list[Path]:
+    """What a written path may mean, likeliest first. A file written on Windows may have backslashes."""
+    spellings = dict.fromkeys((written, written.replace("\\", "/")))
+    paths = (os.path.abspath(base / os.path.expanduser(spelling)) for spelling in spellings for base in bases)
+    return [Path(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
+
+
 def _nested_file(written: str, where: str, bases: tuple[Path, ...]) -> Path:
     if written.startswith(("http://", "https://")):
         raise invalid(where, f"{excerpt(written)} is not a local file", "Download it, and give its path there.")
-    found = existing_paths(expand_variables(written, where).removeprefix("file://"), bases)
+    found = _existing_paths(expand_variables(written, where).removeprefix("file://"), bases)
     if not found or not found[0].is_file():
         raise invalid(where, f"there is no file {excerpt(written)}", "Its path starts from the file that names it.")
     return found[0]
@@ -263,14 +279,14 @@ def _require_host(url: str, where: str) -> None:
         raise invalid(where, f"the login for {excerpt(url)} holds a slash", hint)
 
 
-def _folder_url(path: str, written: str, where: str, scope: Scope) -> str:
-    found = existing_paths(path, scope.bases) if path else []
+def _folder_url(path: str, written: str, where: str, scope: _Scope) -> str:
+    found = _existing_paths(path, scope.bases) if path else []
     if not found:
         raise invalid(where, f"{excerpt(written)} is neither a URL nor a folder that exists")
     return found[0].as_uri()
 
 
-def _with_sources(entry: ParsedRequirement, scope: Scope) -> Iterator[tuple[ParsedRequirement, Index | None]]:
+def _with_sources(entry: ParsedRequirement, scope: _Scope) -> Iterator[tuple[ParsedRequirement, Index | None]]:
     """The requirement once for each source that can apply, and as it was written for wherever none does."""
     owner, elsewhere = scope.owner, entry.marker
     if owner and not (entry.url or entry.path):
@@ -290,7 +306,7 @@ def _with_sources(entry: ParsedRequirement, scope: Scope) -> Iterator[tuple[Pars
         yield replace(entry, marker=elsewhere), None
 
 
-def _is_chosen(source: DependencySource, scope: Scope) -> bool:
+def _is_chosen(source: DependencySource, scope: _Scope) -> bool:
     condition = source.extra or source.group
     return not condition or canonicalize_name(condition) in scope.extras
 

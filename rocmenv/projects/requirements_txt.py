@@ -31,7 +31,7 @@ _USERINFO = re.compile(r"(?<=://)[^/\s]+@")
 # What a web page or a word processor leaves in pasted text.
 _PASTED = str.maketrans("\u00a0\u2018\u2019\u201c\u201d", " ''\"\"", "\ufeff\u200b")
 
-_LINE = re.compile(r"(\w[\w.+-]*)=(\w[\w.+!]*)=(\w[\w.+]*)")
+_CONDA_LINE = re.compile(r"(\w[\w.+-]*)=(\w[\w.+!]*)=(\w[\w.+]*)")
 _PYTHON_BUILD = re.compile(r"(?:^|[\d_]|cpu|gpu|mkl)py[\dh_]|^pypi_|^py$")
 
 
@@ -107,9 +107,8 @@ def _options(text: str, where: str) -> Iterator[tuple[str, str]]:
     for name, *words in groups:
         value = " ".join(words)  # as uv does, so that a path with a space needs no quotes
         if bool(value) != (name in _WITH_VALUE):
-            raise invalid(
-                where, f"{name} takes no value, but has {excerpt(value)}" if value else f"{name} needs a value"
-            )
+            problem = f"takes no value, but has {excerpt(value)}" if value else "needs a value"
+            raise invalid(where, f"{name} {problem}")
         quoted = _QUOTED.fullmatch(value)
         yield name, quoted[2] if quoted else value
 
@@ -132,5 +131,5 @@ class CondaPackage(Struct, frozen=True):
 
 
 def conda_package(line: str) -> CondaPackage | None:
-    match = _LINE.fullmatch(line)
+    match = _CONDA_LINE.fullmatch(line)
     return CondaPackage(match[1], match[2], bool(_PYTHON_BUILD.search(match[3]))) if match else None

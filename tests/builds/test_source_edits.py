@@ -53,7 +53,8 @@ def test_only_the_wheels_that_may_be_wrong_leave_the_cache(candidate, monkeypatc
         monkeypatch.delenv(name, raising=False)
 
     def folder(stack, recipe):
-        return store._folder(structs.replace(order_of(candidate, stack, recipe), python="3.11"), "code").name
+        spec = structs.replace(order_of(candidate, stack, recipe), python="3.11")
+        return store._cache_folder(spec, "code").name
 
     assert folder("2.9.0+rocm6.4", "bitsandbytes") != "1cb45ca232f0fc8dfac4"
     assert folder("2.10.0+rocm7.0", "bitsandbytes") == "8ad7ea33b51de24c7ab4"
