@@ -51,7 +51,7 @@ def test_the_life_of_an_environment_whose_compiler_has_unpacked_itself(rocmenv, 
     assert set(CORE_SCRIPTS) <= set(os.listdir(env / "bin"))
     assert versions(rocmenv.json("add", "--env", env, "rocm[devel]", "--no-verify"))["rocm-sdk-devel"] == ROCM
     run(env / "bin/amdclang++")
-    assert (Venv(env).site_packages / "_rocm_sdk_devel/lib/libamdhip64.so").is_file()
+    assert (env / f"lib/python{PYTHON}/site-packages/_rocm_sdk_devel/lib/libamdhip64.so").is_file()
 
     rocmenv.setup(*OPTIONS, gpu="gfx1201")
     run(env / "bin/python", "-c", "import torch")
