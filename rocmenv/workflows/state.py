@@ -145,7 +145,7 @@ def select_hardware(typed: str | None, previous: Receipt | None, session: Sessio
     # One environment may serve several kinds of node, and a scheduler may show a job only some of the GPUs.
     built_for = set(previous.hardware.targets) if previous else set()
     if (
-        earlier
+        previous
         and built_for
         and (set(targets) <= built_for if previous.explicit_gpu else set() < set(targets) < built_for)
     ):
