@@ -15,7 +15,7 @@ from rocmenv.contents.loader import Loader
 from rocmenv.host.detect import read_machine
 from rocmenv.installables.base import available_pythons
 from rocmenv.plan.limits import by_preference
-from rocmenv.plan.models import Candidate, Hardware, Release, StackRequest
+from rocmenv.plan.models import Candidate, Hardware, Release
 from rocmenv.uv import pythons
 from rocmenv.workflows import create as transaction
 from rocmenv.workflows.state import SetupOptions
@@ -148,12 +148,10 @@ def test_an_override_must_name_the_planned_kernels(context_on, gpus, kernels, va
     ],
 )
 def test_a_fault_of_the_host_suggests_no_other_stack(context_on, detail, variables, advice):
-    subject = SimpleNamespace(candidates=lambda *_: iter([candidate(BUNDLED)]))
-    job = SimpleNamespace(
-        subject=subject, hardware=Hardware(targets=("gfx1100",)), wishes=StackRequest(), interpreters={}
-    )
-    failed = SimpleNamespace(candidate=candidate(), hardware=job.hardware, checks=(Check("torch", "failed", detail),))
-    hint = transaction._next_stack(job, context_on(["gfx1100"], **variables), failed)
+    proposal = SimpleNamespace(other_candidates=lambda: iter([candidate(BUNDLED)]))
+    hardware = Hardware(targets=("gfx1100",))
+    failed = SimpleNamespace(candidate=candidate(), hardware=hardware, checks=(Check("torch", "failed", detail),))
+    hint = transaction._advice(failed, proposal, context_on(["gfx1100"], **variables))
     assert advice in hint
     assert ("next stack" in hint) == ("next stack" in advice)
 
