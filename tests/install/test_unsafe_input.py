@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmenv.base import text
 from rocmenv.base.credentials import hide_tokens_of, without_credentials
 from rocmenv.config.config import IndexConfig
 from rocmenv.indexes.client import IndexClient
@@ -24,7 +23,7 @@ TOKEN = "k3Yx9qT2vB7m"
 
 @pytest.fixture(autouse=True)
 def no_known_tokens(monkeypatch):
-    monkeypatch.setattr(text, "_path_tokens", set())
+    monkeypatch.setattr("rocmenv.base.credentials._path_tokens", set())
 
 
 @pytest.mark.parametrize("name", ["train.py", "environment.yml", "environment.yaml", "uv.lock", "notes.ipynb"])
