@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 import threading
@@ -10,6 +11,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from threading import Timer
 from typing import NamedTuple, ParamSpec, TypeVar
+
+from rocmenv.base.log import LOG
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,6 +35,7 @@ def run(
 ) -> Completed:
     """Capture a command's output. With `on_line`, stderr joins stdout and each line is passed on as it comes.
 
+    Such a command is logged, and so is any that fails.
     The child and all that it started are killed at the time limit and when rocmenv is stopped.
     """
     child = subprocess.Popen(
@@ -50,18 +54,23 @@ def run(
         with contextlib.suppress(ProcessLookupError):
             _kill_tree(child.pid) if timeout is None else os.killpg(child.pid, signal.SIGKILL)
 
+    source, command_line = f"{Path(command[0]).name} {child.pid}", f"$ {shlex.join(map(str, command))}"
     try:
         if on_line:
-            return _stream(child, on_line, timeout, kill)
+            LOG.output(source, command_line)
+            return _stream(child, source, on_line, timeout, kill)
         stdout, stderr = child.communicate(timeout=timeout)
     except subprocess.TimeoutExpired as expired:
         # No wait: a process stuck in the GPU driver survives SIGKILL.
         kill()
         stdout, stderr = ((part or b"").decode(errors="replace") for part in (expired.stdout, expired.stderr))
+        LOG.remember(f"{command_line}\n{stdout}{stderr}\nstopped at its time limit")
         return Completed(-signal.SIGKILL, stdout, stderr, timed_out=True)
     except BaseException:
         kill()
         raise
+    if child.returncode:
+        LOG.remember(f"{command_line}\n{stdout}{stderr}\nexit status {child.returncode}")
     return Completed(child.returncode, stdout, stderr)
 
 
@@ -77,7 +86,11 @@ def _kill_tree(pid: int) -> None:
 
 
 def _stream(
-    child: "subprocess.Popen[str]", on_line: Callable[[str], None], timeout: float | None, kill: Callable[[], None]
+    child: "subprocess.Popen[str]",
+    source: str,
+    on_line: Callable[[str], None],
+    timeout: float | None,
+    kill: Callable[[], None],
 ) -> Completed:
     assert child.stdout is not None
     alarm = Timer(timeout or 0, kill)
@@ -87,6 +100,7 @@ def _stream(
     try:
         for line in child.stdout:
             lines.append(line)
+            LOG.output(source, line)
             on_line(line.rstrip())
         returncode = child.wait()
         timed_out = alarm.finished.is_set() or (timeout is not None and returncode == -signal.SIGKILL)

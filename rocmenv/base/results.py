@@ -1,10 +1,26 @@
 """What lower layers report: values under the JSON keys that scripts depend on, and progress."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 
+from rocmenv.base.errors import RocmenvError
+
 Severity = Literal["error", "warning", "info"]
+CheckState = Literal["waiting", "running", "passed", "failed", "not-run"]
+
+
+class Problem(Struct, frozen=True):
+    """An error, as JSON shows it."""
+
+    id: str
+    summary: str
+    hint: str
+
+    @classmethod
+    def of(cls, error: RocmenvError) -> "Problem":
+        return cls(error.id, error.summary, error.hint)
 
 
 class Finding(Struct, frozen=True):
@@ -40,6 +56,12 @@ class Reporter:
 
     def detail(self, text: str) -> None:
         """What the current stage is doing right now."""
+
+    def count(self, what: str, done: int, total: int) -> None:
+        """How many of the current stage's items are finished."""
+
+    def checks(self, states: Mapping[str, CheckState]) -> None:
+        """Where each check stands, by its id."""
 
     def transfer(self, name: str, done: int, total: int) -> None:
         """Bytes of one download so far. Any thread may call this."""

@@ -35,5 +35,6 @@ def execute(args: argparse.Namespace) -> int:
             raise UsageError("usage", f"{package} is a file, and not a package.", hint)
     files = [Path(os.path.expanduser(file)).absolute() for file in args.requirement]
     lines = [*args.packages, *(f"-e {folder}" for folder in args.editable)]
-    outcome = add(locate(args.env), lines, files, options_from(args, is_setup=False), session_from(args))
-    return show_outcome(outcome, as_json=args.json, is_setup=False)
+    link, session = locate(args.env), session_from(args)
+    outcome = add(link, lines, files, options_from(args, session, is_setup=False), session)
+    return show_outcome(outcome, args, session, is_setup=False)

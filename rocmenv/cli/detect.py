@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Problem
 from rocmenv.base.text import read_text
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import GpuTarget
@@ -33,7 +34,7 @@ class Detection(Struct, frozen=True, omit_defaults=True):
     gpus: list[dict[str, object]]
     system: dict[str, object]
     notes: list[str]
-    error: dict[str, str] | None = None
+    error: Problem | None = None
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +50,7 @@ def execute(args: argparse.Namespace) -> int:
         gpus=[_gpu(gpu, catalog.targets.get(gpu.gfx, GpuTarget())) for gpu in machine.gpus],
         system=_system(machine),
         notes=list(_notes(machine)),
-        error={"id": error.id, "summary": error.summary, "hint": error.hint} if error else None,
+        error=Problem.of(error) if error else None,
     )
     if machine.gpus or args.json:
         show(detection, lambda _: _as_text(machine, catalog), as_json=args.json)

@@ -12,13 +12,14 @@ from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.results import Check, Finding
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.cli.console import ConsoleReporter, add_json_option, confirm, show, tell
+from rocmenv.cli.layout import printable
 from rocmenv.cli.options import add_environment_argument, add_source_options, add_yes_option, session_from
-from rocmenv.cli.render import exit_code, finding_lines, plan_lines, printable
+from rocmenv.cli.render import exit_code, finding_lines, plan_lines
 from rocmenv.doctor.context import Repairable
 from rocmenv.doctor.diagnosis import Facts, diagnose
 from rocmenv.doctor.examine import environment_to_examine, gather, with_config
 from rocmenv.doctor.packages import flaw_shown, library
-from rocmenv.doctor.report import read_report, write_report
+from rocmenv.doctor.report import read_report, recent_logs, write_report
 from rocmenv.session import Session
 from rocmenv.workflows.repair import Repair, repair_venv, setup_receipt
 from rocmenv.workflows.result import SetupResult
@@ -63,7 +64,7 @@ def execute(args: argparse.Namespace) -> int:
         raise UsageError("no-environment", "--fix repairs a venv, and none is active here.", "Name one.")
     facts = _facts(args, venv, catalog)
     if args.report:
-        write_report(args.report, facts)
+        write_report(args.report, facts, {} if args.from_report else recent_logs())
         tell(f"Saved {args.report}, without user names, host names, serial numbers or credentials.")
     result = _diagnosis(facts, catalog)
     if args.fix and venv and _can_repair(facts, result):

@@ -1,9 +1,7 @@
 """Picks the command, and turns every failure into a short message and an exit code."""
 
 import argparse
-import atexit
 import errno
-import gc
 import io
 import os
 import signal
@@ -14,7 +12,8 @@ from typing import NoReturn
 
 from rocmenv import __version__
 from rocmenv.base.errors import RocmenvError, UsageError, disk_full
-from rocmenv.cli.console import show_error
+from rocmenv.base.log import LOG
+from rocmenv.cli.console import SCREEN, show_error
 
 # Each name is a module here with `configure(parser)` and `execute(args) -> int`. Only the chosen one is imported.
 COMMANDS = {
@@ -50,6 +49,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         if name in arguments[:1]:
             module = import_module(f"rocmenv.cli.{name}")
             module.configure(command)
+            command.add_argument("-v", "--verbose", action="store_true", help="show every detail, and uv's own output")
             command.set_defaults(execute=module.execute)
     return parser.parse_args(arguments or ["--help"])
 
@@ -76,15 +76,13 @@ def _prepare_process() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Nearly all that a command allocates lives to its end, so looking for cycles, at exit too, only costs time.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     _prepare_process()
     arguments = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8" if "--json" in arguments else None, errors="backslashreplace")
     try:
         args = _parse(arguments)
+        LOG.begin(arguments, SCREEN.write if args.verbose else None)
         code: int = args.execute(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -96,4 +94,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         error = caught if isinstance(caught, RocmenvError) else _from_os_error(caught)
         show_error(error, as_json="--json" in arguments and arguments[0] != "run")
         return error.exit_code
+    except Exception:
+        import traceback  # noqa: PLC0415
+
+        LOG.write(traceback.format_exc())
+        raise
+    finally:
+        SCREEN.stop_progress()
+        LOG.end()
     return code

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import os
 
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.cli.console import ConsoleReporter
@@ -30,4 +31,5 @@ def add_environment_argument(parser: argparse.ArgumentParser) -> None:
 def session_from(args: argparse.Namespace) -> Session:
     catalog = Catalog()
     sources = load_config(args.index_url, args.mirror, lambda url: catalog.rules.is_cuda_url(url))
+    os.environ.update(sources.variables)  # uv, git, builds and rocmenv's own downloads all read these
     return Session(catalog, sources, ConsoleReporter())

@@ -6,10 +6,15 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from rocmenv.base.errors import RocmenvError
 from rocmenv.base.results import Change, Check, Finding
-from rocmenv.cli.console import add_json_option, show, table, tell
+from rocmenv.cli.console import add_json_option, explain_error, show, table, tell
+from rocmenv.cli.layout import printable
 from rocmenv.environment.generations import link_of
 from rocmenv.environment.receipt import Setting
+from rocmenv.session import Session
 from rocmenv.workflows.result import Difference, SetupResult
 from rocmenv.workflows.state import SetupOptions
 
@@ -28,30 +33,52 @@ def add_change_options(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
 
 
-def options_from(args: argparse.Namespace, *, is_setup: bool = True) -> SetupOptions:
+def options_from(args: argparse.Namespace, session: Session, *, is_setup: bool = True) -> SetupOptions:
     return SetupOptions(
         dry_run=args.dry_run,
         verify=not args.no_verify,
-        approve=lambda planned: tell("\n".join([*_plan(planned, is_setup), ""])),
+        approve=lambda planned: tell("\n".join([*_plan(_with_card_names(planned, session), is_setup), ""])),
     )
 
 
-def show_outcome(outcome: SetupResult, *, as_json: bool, is_setup: bool = True) -> int:
-    lines = _dry_run_lines if outcome.action == "planned" else _result_lines
-    show(outcome, lambda _: lines(outcome, is_setup), as_json=as_json)
-    if outcome.error and not as_json:
-        tell(f"error: {outcome.error.summary}\nhint: {outcome.error.hint}")
+def show_outcome(outcome: SetupResult, args: argparse.Namespace, session: Session, *, is_setup: bool = True) -> int:
+    def as_text(outcome: SetupResult) -> Iterable[str]:
+        if outcome.action == "planned":
+            return _dry_run_lines(_with_card_names(outcome, session), is_setup, args.verbose)
+        if args.dry_run and not outcome.error:
+            state = f"{outcome.environment} is up to date: {stack_text(outcome)}, {outcome.status}."
+            return [state, "This was a dry run. There is nothing to change."]
+        return _result_lines(outcome, is_setup)
+
+    show(outcome, as_text, as_json=args.json)
+    if error := outcome.error:
+        explain_error(RocmenvError(error.id, error.summary, error.hint), as_json=args.json)
     return 1 if outcome.error else 0
+
+
+def _with_card_names(outcome: SetupResult, session: Session) -> SetupResult:
+    """For display: each target with the names of this machine's cards that have it."""
+
+    def named(target: str) -> str:
+        names = dict.fromkeys(gpu.name for gpu in session.machine.gpus if gpu.gfx == target and gpu.name)
+        return f"{target} ({', '.join(names)})" if names else target
+
+    return replace(outcome, gpus=tuple(map(named, outcome.gpus)))
 
 
 def _plan(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
     return plan_lines(outcome) if is_setup else addition_lines(outcome)
 
 
-def _dry_run_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
+def _dry_run_lines(outcome: SetupResult, is_setup: bool, verbose: bool) -> Iterator[str]:
     yield from _plan(outcome, is_setup)
-    yield f"{len(outcome.packages)} packages:"
-    yield from table([(package.name, package.version) for package in outcome.packages], "  ")
+    if verbose:
+        yield f"{len(outcome.packages)} packages:"
+        yield from table([(package.name, package.version) for package in outcome.packages], "  ")
+    else:
+        yield f"{len(outcome.packages)} packages. --verbose lists them."
+    if is_setup and not outcome.difference and Path(outcome.path, "pyvenv.cfg").exists():
+        yield "Every package's version stays the same."
     yield from (f"warning: {warning}" for warning in outcome.warnings)
     yield f"This was a dry run. The environment would be {outcome.path}."
 
@@ -162,11 +189,6 @@ def finding_lines(found: Finding, heading: str, confirm: str = "") -> Iterator[s
 def _labelled(label: str, text: str) -> Iterator[str]:
     for number, line in enumerate(text.splitlines()):
         yield printable(f"  {' ' * len(label) if number else label} {line}")
-
-
-def printable(text: str) -> str:
-    """Logs and reports come from strangers, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def exit_code(findings: Iterable[Finding]) -> int:

@@ -23,7 +23,7 @@ class CannotRunError(RocmenvError):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "rocmenv run [-h] ENV [--] COMMAND..."
+    parser.usage = "rocmenv run [-h] [-v] ENV [--] COMMAND..."
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="ENV", help="a name or a path, then the command")
 
 
@@ -45,6 +45,8 @@ def execute(args: argparse.Namespace) -> int:
         os.set_inheritable(held, True)
     if receipt := _readable_receipt(venv):
         _warn(link, venv, receipt)
+    if args.verbose:
+        tell(f"Running {shlex.join(command)} in {venv}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -34,7 +34,7 @@ def execute(args: argparse.Namespace) -> int:
     session = session_from(args)
     request = parse_request(args.what, args.requirement, args.checkout, session)
     options = replace(
-        options_from(args),
+        options_from(args, session),
         python=args.python,
         gpu=args.gpu,
         rocm=args.rocm,
@@ -43,4 +43,4 @@ def execute(args: argparse.Namespace) -> int:
         upgrade=args.upgrade,
     )
     link = typed_path(args.venv) if args.venv else default_link(request, session)
-    return show_outcome(setup(request, link, options, session), as_json=args.json)
+    return show_outcome(setup(request, link, options, session), args, session)

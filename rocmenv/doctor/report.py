@@ -14,13 +14,14 @@ from rocmenv import __version__
 from rocmenv.base.credentials import SECRET_WORDS, without_credentials
 from rocmenv.base.errors import UsageError
 from rocmenv.base.files import replace_file
+from rocmenv.base.log import LOG, saved_logs, secret_values
 from rocmenv.base.text import read_text
 from rocmenv.doctor.diagnosis import Facts
 
 FORMAT = 1
 _HINT = "Make one with `rocmenv doctor --report FILE`."
 
-_SHORTEST_SECRET = 8
+_LOG_BYTES = 200_000
 # Values that are fixed words or public names. A user called ubuntu must not change which distribution this is.
 _VOCABULARY = frozenset({
     "distribution", "container", "driver", "gfx", "why_not", "rocminfo", "id", "status", "severity", "packages",
@@ -45,15 +46,31 @@ class _Header(Struct):
 class Report(_Header):
     rocmenv: str
     facts: Facts
+    logs: dict[str, str] = {}  # by file name
 
 
-def write_report(path: Path, facts: Facts) -> None:
+def recent_logs() -> dict[str, str]:
+    """The end of this run's log, and of the newest from another command: as a rule, the setup that went wrong."""
+    earlier = [path for path in saved_logs() if "-doctor-" not in path.name]
+    logs = {}
+    for path in filter(None, (*earlier[-1:], LOG.path)):
+        with contextlib.suppress(OSError):
+            data = path.read_bytes()
+            # Whole lines only: half of a secret would not be recognized.
+            end = data[-_LOG_BYTES:].partition(b"\n")[2] if len(data) > _LOG_BYTES else data
+            logs[path.name] = end.decode(errors="replace")
+    return logs
+
+
+def write_report(path: Path, facts: Facts, logs: Mapping[str, str] | None = None) -> None:
     if path.exists() and not path.is_file():
         raise UsageError("invalid-report-path", f"{path} is not an ordinary file.", "Give the name of a file to write.")
+    redactor = Redactor.for_this_user()
     content = {
         "rocmenv_report": FORMAT,
         "rocmenv": __version__,
-        "facts": Redactor.for_this_user().clean(msgspec.to_builtins(facts)),
+        "facts": redactor.clean(msgspec.to_builtins(facts)),
+        "logs": redactor.clean(dict(logs or {})),
     }
     replace_file(path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
@@ -86,8 +103,7 @@ class Redactor:
         hosts = {os.uname().nodename, os.environ.get("HOSTNAME", "")}
         hosts |= {host.partition(".")[0] for host in hosts}
         names = dict.fromkeys(hosts - {"", "localhost"}, "HOST") | dict.fromkeys(users - {"", "root"}, "USER")
-        secrets = (value for name, value in os.environ.items() if re.search(SECRET_WORDS, name, re.IGNORECASE))
-        return cls(str(Path.home().resolve()), names, (value for value in secrets if len(value) >= _SHORTEST_SECRET))
+        return cls(str(Path.home().resolve()), names, secret_values())
 
     def clean(self, value: object, public: bool = False) -> object:
         """Plain data, with every string cleaned."""

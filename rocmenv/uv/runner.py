@@ -66,11 +66,32 @@ class Uv:
             config.write_text(tomli_w.dumps(settings), encoding="utf-8")
             command: list[str | Path] = [UV, "--config-file", config, "--no-progress", *args]
             done = process.run(
-                command, env=_environment(sources) | dict(env or {}), cwd=cwd or scratch, on_line=self.reporter.detail
+                command,
+                env=_environment(sources) | dict(env or {}),
+                cwd=cwd or scratch,
+                on_line=_Progress(self.reporter).read,
             )
         if done.returncode:
             raise error_from(done.stdout, doing)
         return done.stdout
+
+
+class _Progress:
+    """Counts the packages that uv names as it works. It names only large downloads, and builds."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._begun = self._done = 0
+
+    def read(self, line: str) -> None:
+        verb = line.lstrip().partition(" ")[0]
+        if verb in ("Downloading", "Building"):
+            self._begun += 1
+        elif verb in ("Downloaded", "Built"):
+            self._done += 1
+        if self._begun:
+            self._reporter.count("large packages fetched or built", self._done, self._begun)
+        self._reporter.detail(line)
 
 
 def _environment(sources: IndexConfig) -> dict[str, str]:

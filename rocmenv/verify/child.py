@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocmenv.base.credentials import without_credentials
+from rocmenv.base.log import LOG, MAX_BYTES, without_escapes
 
 _TAIL_BYTES = 64 << 10
 _DYING_SECONDS = 2
@@ -19,7 +20,6 @@ _DYING_SECONDS = 2
 SCRIPT_NAME = "rocmenv_check.py"
 _EVIDENCE_LINES = 12
 _LINE_LENGTH = 400
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f]")
 _PROGRESS_BAR = re.compile(r"^.{0,80}\d%\|.*\| *\S+ \[[^]]*\]")
 _FATAL = "Fatal Python error: "
 _TRACEBACK = "Traceback (most recent call last):\n"
@@ -63,6 +63,11 @@ class Child:
         with (self.folder / stream).open("rb") as file:
             file.seek(max(start, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
             return file.read(_TAIL_BYTES).decode(errors="replace")
+
+    def log_output(self, source: str) -> None:
+        for stream in ("stdout", "stderr"):
+            with contextlib.suppress(OSError), (self.folder / stream).open("rb") as file:
+                LOG.output(f"{source} {stream}", file.read(MAX_BYTES).decode(errors="replace"))
 
     def abort(self) -> None:
         """Make Python print where it is, and end."""
@@ -136,6 +141,6 @@ def _split_at_dump(stderr: str) -> tuple[str, str]:
 def _lines(text: str) -> list[str]:
     lines = (
         _PROGRESS_BAR.sub("", line[:_LINE_LENGTH]).rstrip()
-        for line in without_credentials(_ESCAPES.sub("", text)).splitlines()
+        for line in without_credentials(without_escapes(text)).splitlines()
     )
     return list(filter(None, lines))

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from rocmenv.base.results import Check, Reporter
+from rocmenv.base.log import LOG
+from rocmenv.base.results import Check, CheckState, Reporter
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.profile_schema import ProfileCheck
 from rocmenv.contents.distributions import read_distributions
@@ -86,6 +87,7 @@ class Lane(ABC):
         self.pending = list(probes)
         self._launcher = launcher
         self._child: Child | None = None
+        self._first_id = ""  # of the checks that the child was started for
         self._began = 0.0
         self._hangs = 0
 
@@ -105,12 +107,14 @@ class Lane(ABC):
     def stop(self) -> None:
         if self._child:
             self._child.kill()
+            self._child.log_output(f"check {self._first_id}")
         self._child = None
 
     def _result(self, probe: Probe) -> Check | None:
         if self._hangs >= _MAX_HANGS:
             return Check(probe.id, "not-run", "earlier checks hung")
         if self._child is None:
+            self._first_id = probe.id
             try:
                 self._child, self._began = self._start(self._launcher.new_folder()), time.monotonic()
             except OSError as error:
@@ -198,6 +202,7 @@ def run_side_by_side(lanes: Sequence[Lane], reporter: Reporter) -> dict[str, Che
         while busy := [lane for lane in lanes if lane.pending]:
             if shown != (running := ", ".join(lane.pending[0].id for lane in busy)):
                 reporter.detail(shown := running)
+                reporter.checks(_states(probes, busy, results))
             checks = [check for lane in busy if (check := lane.advance())]
             results |= {check.id: check for check in checks}
             results |= (blocked := _blocked(probes, results))
@@ -207,7 +212,17 @@ def run_side_by_side(lanes: Sequence[Lane], reporter: Reporter) -> dict[str, Che
     finally:
         for lane in lanes:
             lane.stop()
+    reporter.checks(_states(probes, (), results))
+    for check in results.values():
+        LOG.output(f"check {check.id}", f"{check.status} {check.detail}")
     return results
+
+
+def _states(probes: Sequence[Probe], busy: Sequence[Lane], results: Mapping[str, Check]) -> dict[str, CheckState]:
+    states: dict[str, CheckState] = {probe.id: "waiting" for probe in probes}
+    states.update((lane.pending[0].id, "running") for lane in busy)
+    states.update((check.id, check.status) for check in results.values())
+    return states
 
 
 def _blocked(probes: Sequence[Probe], results: Mapping[str, Check]) -> dict[str, Check]:
