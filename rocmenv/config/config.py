@@ -47,7 +47,6 @@ def load_config(index_url: str, mirrors: Sequence[str], is_cuda_url: Callable[[s
     configured = file.mirror.split() if isinstance(file.mirror, str) else file.mirror
     pairs = tuple(_mirror(text) for text in (*mirrors, *os.environ.get("ROCMENV_MIRROR", "").split(), *configured))
     options, variables = _user_access()
-    os.environ.update(variables)
     chosen = (index_url or os.environ.get("ROCMENV_INDEX_URL") or file.index_url).strip()
     indexes = IndexConfig(index_url=_url(chosen, "The index")) if chosen else user_sources(is_cuda_url)
     for url in (indexes.index_url, *indexes.extra_index_urls, *(replacement for _, replacement in pairs)):

@@ -122,6 +122,7 @@ def test_proxies_become_variables_unless_those_are_set(home):
     os.environ["http_proxy"] = "http://own.test"
     found = sources()
     assert found.uv_options["allow-insecure-host"] == ["a.test", "b.test"]
+    assert "HTTPS_PROXY" not in os.environ
     proxies = {name: value for name, value in found.variables.items() if name.endswith("_PROXY")}
     assert proxies == {"HTTPS_PROXY": "http://pip.test:3128", "NO_PROXY": "a.test,b.test"}
 
