@@ -133,7 +133,7 @@ def _variables(outcome: SetupResult) -> Iterator[str]:
     explained = {name for setting in outcome.settings for name in setting.in_force}
     yield from (f"  {name}={value}" for name, value in outcome.env.items() if name not in explained)
     for setting in outcome.settings:
-        yield f"  {assignments(setting)}{_CONDITIONS[setting.state]}"
+        yield from (f"  {name}={value}{_CONDITIONS[setting.state]}" for name, value in setting.env.items())
         yield f"    {setting.why}."
         if own := [name for name, value in setting.env.items() if os.environ.get(name, value) != value]:
             yield f"    Your own value of {' and '.join(own)} wins in this shell."
