@@ -17,7 +17,7 @@ from rocmenv.installables.base import available_pythons
 from rocmenv.plan.limits import by_preference
 from rocmenv.plan.models import Candidate, Hardware, Release
 from rocmenv.uv import pythons
-from rocmenv.workflows import create as transaction
+from rocmenv.workflows import transaction
 from rocmenv.workflows.state import SetupOptions
 from tests.bench.cli import PYTHON
 from tests.bench.machines import SimulatedMachine
