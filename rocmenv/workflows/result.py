@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.results import Change, Check
+from rocmenv.base.results import Change, Check, Problem
 from rocmenv.config.config import IndexConfig
 from rocmenv.environment.locate import name_of
 from rocmenv.environment.receipt import Package, Receipt, Setting, Status
@@ -29,12 +29,6 @@ class Difference(Struct, frozen=True):
     name: str
     before: str | None
     after: str | None
-
-
-class Problem(Struct, frozen=True):
-    id: str
-    summary: str
-    hint: str
 
 
 class SetupResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -85,7 +79,7 @@ def result_of(
         status=receipt.status,
         warnings=(*candidate.warnings, *warnings, *(one.warning for one in receipt.settings if one.warning)),
         next_steps=() if error else receipt.next_steps,
-        error=Problem(error.id, error.summary, error.hint) if error else None,
+        error=Problem.of(error) if error else None,
     )
 
 
