@@ -1,6 +1,5 @@
 """Where rocmenv keeps things, and writes that a kill or a full disk cannot leave half done."""
 
-import ctypes
 import hashlib
 import os
 import shutil
@@ -28,6 +27,8 @@ def replace_file(path: Path, content: str | bytes) -> None:
 
 def exchange(first: Path, second: Path) -> None:
     """Swap two names. It is one step, even for a folder and a link, on file systems that can do that."""
+    import ctypes  # noqa: PLC0415
+
     working_folder, rename_exchange = -100, 2
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     if rename and rename(working_folder, bytes(first), working_folder, bytes(second), rename_exchange) == 0:

@@ -1,24 +1,35 @@
-"""Requirements, version ranges and globs, matched in one way everywhere."""
+"""Requirements, version ranges and globs, matched in one way everywhere.
+
+packaging's parsers are imported where they are used: they take 12 ms, and everyday commands parse nothing.
+"""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import translate
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rocmenv.base.errors import UsageError
 
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
+
 _PREFIX = re.compile(r"\d{1,4}(?:\.\d{1,4}){0,3}", re.ASCII)
 _SPAN = re.compile(rf"({_PREFIX.pattern}) *(?:-|\.\.) *({_PREFIX.pattern})", re.ASCII)
+_PYTHON = re.compile(r"(?:c?python-?)?(3\.\d{1,2})(?:\.\d{1,2})?(t?)")
 _MINORS_IN_A_MAJOR = 20
 
 
 def parse_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
     """Parses each line, and makes its name canonical. A bare URL has no name, and is passed over."""
+    from packaging.requirements import InvalidRequirement, Requirement  # noqa: PLC0415
+
     for line in lines:
         try:
             requirement = Requirement(line)
@@ -45,19 +56,28 @@ def is_package_name(text: str) -> bool:
         return False
 
 
-def is_specifier(text: str) -> bool:
+def _specifier_set(text: str) -> SpecifierSet | None:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet  # noqa: PLC0415
+
     try:
-        SpecifierSet(text)
+        return SpecifierSet(text)
     except InvalidSpecifier:
-        return False
-    return True
+        return None
+
+
+def is_specifier(text: str) -> bool:
+    return _specifier_set(text) is not None
 
 
 @lru_cache(maxsize=4096)
 def version_matches(version: str, specifier: str) -> bool:
     """Whether a version is in a range. Text that is no version, such as "cpu", is only in the empty range."""
+    if not specifier:
+        return True
+    from packaging.specifiers import SpecifierSet  # noqa: PLC0415
+
     try:
-        return not specifier or SpecifierSet(specifier).contains(Version(version), prereleases=True)
+        return SpecifierSet(specifier).contains(Version(version), prereleases=True)
     except InvalidVersion:
         return False
 
@@ -102,8 +122,16 @@ def typed_range(text: str, option: str) -> str:
     if span := _SPAN.fullmatch(text):
         *head, last = span[2].split(".")
         return f">={span[1]},<{'.'.join([*head, str(int(last) + 1)])}"
-    try:
-        return str(SpecifierSet(f"=={text}" if text[:1].isdigit() else text))
-    except InvalidSpecifier:
+    if (allowed := _specifier_set(f"=={text}" if text[:1].isdigit() else text)) is None:
         hint = f"Give a version such as 1.2, or a range such as '>=1.2,<2'. `rocmenv matrix` lists those of {option}."
-        raise UsageError("invalid-version", f"--{option} {text!r} is not a version.", hint) from None
+        raise UsageError("invalid-version", f"--{option} {text!r} is not a version.", hint)
+    return str(allowed)
+
+
+def typed_python(text: str) -> str:
+    """The minor version that --python means, with its "t" if it is free-threaded."""
+    if not text:
+        return ""
+    if match := _PYTHON.fullmatch(text.strip().lower()):
+        return match[1] + match[2]
+    raise UsageError("invalid-python", f"{text!r} is not a Python version.", "Write it like 3.12.")

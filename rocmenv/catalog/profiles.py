@@ -96,7 +96,8 @@ def _load_layers(paths: list[Path]) -> Profile:
     for path in paths:
         keys |= read_toml(path)
         profile = convert({"name": profile_name(path.stem)} | keys | {"read_from": read_from}, Profile, path)
-        validate_profile(profile, path)
+        if path.parent.parent != SHIPPED:  # the tests validate those, which would slow every command
+            validate_profile(profile, path)
     return replace(
         profile, checks=tuple(_with_includes(check, index, paths) for index, check in enumerate(profile.checks))
     )

@@ -46,9 +46,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="rocmenv", description="Verified ROCm environments for ML applications on AMD GPUs.")
     parser.add_argument("--version", action="version", version=f"rocmenv {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    chosen = {name: COMMANDS[name] for name in arguments[:1] if name in COMMANDS}
+    for name, summary in (chosen or COMMANDS).items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name in arguments[:1]:
+        if chosen:
             module = import_module(f"rocmenv.cli.{name}")
             module.configure(command)
             command.add_argument("-v", "--verbose", action="store_true", help="show every detail, and uv's own output")

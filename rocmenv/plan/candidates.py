@@ -8,10 +8,9 @@ from urllib.parse import urlsplit
 from msgspec import structs
 
 from rocmenv.base.errors import RocmenvError, UsageError
-from rocmenv.base.requirements import distance, minor_of
+from rocmenv.base.requirements import distance, minor_of, typed_python
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import ProfileLimits
-from rocmenv.plan.limits import typed_python
 from rocmenv.plan.messages import require_some_stack, sentences, title
 from rocmenv.plan.models import Candidate, Hardware, Pythons, Release, StackRequest
 from rocmenv.plan.release import Refusal, ReleasePlan, StackPythons, explained_candidate

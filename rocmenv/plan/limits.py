@@ -1,6 +1,5 @@
 """What a release's own metadata asks of the stack and of Python."""
 
-import re
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -8,14 +7,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier
 from packaging.utils import canonicalize_name
 
-from rocmenv.base.errors import UsageError
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import minor_of, name_of, parse_requirements, version_matches
 from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.catalog.stacks import Stack
 from rocmenv.plan.models import Pythons, Release
 
-_TYPED = re.compile(r"(?:c?python-?)?(3\.\d{1,2})(?:\.\d{1,2})?(t?)")
 _PATCHES = range(40)
 
 
@@ -56,15 +53,6 @@ def _extras(release: Release, lines: tuple[Requirement, ...], python: str) -> se
         if named <= extras:
             return extras
         extras |= named
-
-
-def typed_python(text: str) -> str:
-    """The minor version that --python means, with its "t" if it is free-threaded."""
-    if not text:
-        return ""
-    if match := _TYPED.fullmatch(text.strip().lower()):
-        return match[1] + match[2]
-    raise UsageError("invalid-python", f"{text!r} is not a Python version.", "Write it like 3.12.")
 
 
 def by_preference(stack: Stack, limits: ProfileLimits, pythons: Pythons, requested: str) -> list[str]:

@@ -7,12 +7,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rocmenv.base.errors import UsageError
-from rocmenv.base.requirements import distance, glob_matches, named_version, numbers, typed_range, version_matches
+from rocmenv.base.requirements import (
+    distance,
+    glob_matches,
+    named_version,
+    numbers,
+    typed_python,
+    typed_range,
+    version_matches,
+)
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import Combination, GpuTarget, KnownBad, matching, override_value
 from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.catalog.stacks import Stack
-from rocmenv.plan.limits import typed_python
 from rocmenv.plan.models import Candidate, Hardware, StackRequest
 
 NIGHTLY = "nightly"

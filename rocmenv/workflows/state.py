@@ -2,16 +2,14 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import is_specifier, name_of, version_matches
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.receipt import Receipt, Request, Setting, drift, installed_versions
@@ -61,10 +59,7 @@ def _in_range(receipt: Receipt, request: Request) -> bool:
     if request.specifier in ("", receipt.request.specifier):
         return True
     version = receipt.candidate.release.version
-    try:
-        return bool(version) and SpecifierSet(request.specifier).contains(version, prereleases=True)
-    except InvalidSpecifier:
-        return False
+    return bool(version) and is_specifier(request.specifier) and version_matches(version, request.specifier)
 
 
 def satisfies_options(receipt: Receipt, wishes: StackRequest) -> bool:
@@ -86,8 +81,7 @@ def find_damage(venv: Path, receipt: Receipt) -> tuple[str, ...]:
 
 
 def _added_names(receipt: Receipt) -> set[str]:
-    names = (re.split(r"[^\w.-]", line)[0] for line in receipt.added.requirements)
-    return {*map(canonicalize_name, names), *(project.name for project in receipt.added.projects)}
+    return {*map(name_of, receipt.added.requirements), *(project.name for project in receipt.added.projects)}
 
 
 def is_same(venv: Path, previous: Receipt, planned: Receipt) -> bool:

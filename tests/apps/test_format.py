@@ -142,3 +142,13 @@ def test_every_placeholder_has_a_value():
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.just("${env} $(x) 'a"))
 def test_a_path_stays_one_word_of_a_command(path):
     assert shlex.split(fill("ls ${venv}/bin", ProfileContext(venv=path, env="e"), shell=True)) == ["ls", f"{path}/bin"]
+
+
+def test_every_shipped_profile_is_valid():
+    from rocmenv.catalog.catalog import Catalog
+    from rocmenv.catalog.load import SHIPPED
+    from rocmenv.catalog.profiles import validate_profile
+
+    for path in SHIPPED.glob("apps/*.toml"):
+        profile = Catalog((SHIPPED,)).profiles[path.stem]
+        assert validate_profile(profile, path) is None

@@ -6,6 +6,7 @@ import re
 import msgspec
 import pytest
 from msgspec.structs import replace
+from packaging import pylock
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.results import Check, Reporter
@@ -42,7 +43,10 @@ def draft(gpu, stack=AMD, app="", packages=(), env=None, earlier=None):
         app=app,
     )
     plan = Resolution(
-        candidate=candidate, recipe=RequirementSet(), locked=tuple({"name": name} for name in packages), env=env or {}
+        candidate=candidate,
+        recipe=RequirementSet(),
+        locked=tuple(pylock.Package(name=name) for name in packages),
+        env=env or {},
     )
     return with_resolution(receipt, plan, catalog)
 

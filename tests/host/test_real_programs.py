@@ -40,7 +40,7 @@ def test_detect_imports_nothing_slow():
     done = SimulatedMachine(["gfx1100"]).run([sys.executable, "-X", "importtime", *DETECT[1:]])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "rocmenv.host.linux" in imported
-    assert not imported & {"requests", "rich", "psutil", "filelock", "yaml", "zstandard"}
+    assert not imported & {"requests", "rich", "psutil", "filelock", "yaml", "zstandard", "packaging.requirements"}
 
 
 def test_detect_without_a_gpu_says_what_else_to_do():
