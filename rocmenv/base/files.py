@@ -14,12 +14,14 @@ import platformdirs
 from rocmenv.base.locking import hold_shared
 
 
-def replace_file(path: Path, content: str | bytes) -> None:
-    """Write by rename. That also keeps an edit out of uv's cache, to which installed files are hard links."""
+def replace_file(path: Path, content: str | bytes, *, mode: int = 0) -> None:
+    """Write by rename, which never changes a file that is linked from elsewhere."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         draft.write_bytes(os.fsencode(content))
+        if mode:
+            draft.chmod(mode)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

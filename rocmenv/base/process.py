@@ -32,6 +32,7 @@ def run(
     cwd: Path | None = None,
     timeout: float | None = None,
     on_line: Callable[[str], None] | None = None,
+    umask: int = -1,
 ) -> Completed:
     """Capture a command's output. With `on_line`, stderr joins stdout and each line is passed on as it comes.
 
@@ -42,6 +43,7 @@ def run(
         command,
         env=env,
         cwd=cwd,
+        umask=umask,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT if on_line else subprocess.PIPE,

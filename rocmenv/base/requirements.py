@@ -11,7 +11,7 @@ from fnmatch import translate
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from packaging.utils import InvalidName, canonicalize_name
+from packaging.utils import InvalidName, canonicalize_name, canonicalize_version
 from packaging.version import InvalidVersion, Version
 
 from rocmenv.base.errors import UsageError
@@ -80,6 +80,10 @@ def version_matches(version: str, specifier: str) -> bool:
         return SpecifierSet(specifier).contains(Version(version), prereleases=True)
     except InvalidVersion:
         return False
+
+
+def same_version(first: str, second: str) -> bool:
+    return canonicalize_version(first) == canonicalize_version(second)
 
 
 def glob_matches(name: str, globs: Iterable[str]) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -138,14 +139,14 @@ def repair(args: argparse.Namespace, venv: Path, facts: Facts, findings: Sequenc
         tell("\n".join([*plan_lines(planned), *warnings, _GUARD[not args.no_guard or bool(setup_receipt(venv))], undo]))
         confirm(f"Repair {venv}?", yes=args.yes)
 
-    options = SetupOptions(gpu=args.gpu, verify=not args.quick, approve=ask)
+    options = SetupOptions(gpu=args.gpu, verify=not args.quick, approve=ask, consent=partial(confirm, yes=args.yes))
     outcome = repair_venv(venv, _wanted(args, facts, findings, session), options, session)
     if outcome.error:
         for check in outcome.checks:
             if check.status == "failed":
                 tell(f"FAILED {check.id}: {check.detail}")
         raise RocmenvError(outcome.error.id, outcome.error.summary, outcome.error.hint)
-    tell("Repaired. Any shell in which it is active needs activating again.")
+    tell("Repaired. To guard `uv pip` in a shell where it is active, activate it again.")
 
 
 def _wanted(args: argparse.Namespace, facts: Facts, findings: Sequence[Finding], session: Session) -> Repair:

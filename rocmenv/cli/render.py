@@ -4,15 +4,15 @@ import argparse
 import os
 import shlex
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.results import Change, Check, Finding
-from rocmenv.cli.console import add_json_option, explain_error, show, table, tell
+from rocmenv.cli.console import add_json_option, confirm, explain_error, show, table, tell
 from rocmenv.cli.layout import printable
-from rocmenv.environment.generations import link_of
 from rocmenv.environment.receipt import Setting
 from rocmenv.session import Session
 from rocmenv.workflows.result import Difference, SetupResult
@@ -37,7 +37,10 @@ def options_from(args: argparse.Namespace, session: Session, *, is_setup: bool =
     return SetupOptions(
         dry_run=args.dry_run,
         verify=not args.no_verify,
-        approve=lambda planned: tell("\n".join([*_plan(_with_card_names(planned, session), is_setup), ""])),
+        approve=lambda planned: tell(
+            "\n".join([*_plan(_with_card_names(planned, session), is_setup), *_warnings(planned.cautions), ""])
+        ),
+        consent=partial(confirm, yes=args.yes),
     )
 
 
@@ -79,15 +82,19 @@ def _dry_run_lines(outcome: SetupResult, is_setup: bool, verbose: bool) -> Itera
         yield f"{len(outcome.packages)} packages. --verbose lists them."
     if is_setup and not outcome.difference and Path(outcome.path, "pyvenv.cfg").exists():
         yield "Every package's version stays the same."
-    yield from (f"warning: {warning}" for warning in outcome.warnings)
+    yield from _warnings(outcome.warnings)
     yield f"This was a dry run. The environment would be {outcome.path}."
+
+
+def _warnings(warnings: Iterable[str]) -> list[str]:
+    return [f"warning: {warning}" for warning in warnings]
 
 
 def _result_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
     if outcome.action != "unchanged" or outcome.error:
         yield from _checks(outcome.checks)
         yield from (f"{assignments(one)} {_TRIED[one.state]}." for one in outcome.settings if one.proved_by)
-        yield from (f"warning: {warning}" for warning in outcome.warnings)
+        yield from _warnings(warning for warning in outcome.warnings if warning not in outcome.cautions)
     if outcome.error:
         return
     name, activate = shlex.quote(outcome.environment), shlex.quote(f"{outcome.path}/bin/activate")
@@ -99,9 +106,7 @@ def _result_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
         where = " on a machine with the GPU" if outcome.gpus else ""
         yield f"To finish the checks, run its `rocmenv setup` command{where} without --no-verify, or run:"
         yield f"  rocmenv doctor {name}"
-    if outcome.action == "installed" and link_of(Path(os.environ.get("VIRTUAL_ENV", ""))) == Path(outcome.path):
-        yield f"This shell still has the environment as it was. Activate it again:\n  source {activate}"
-    elif is_setup and not outcome.next_steps:
+    if is_setup and not outcome.next_steps:
         yield f"To use it, run one of:\n  rocmenv run {name} -- python\n  source {activate}"
     yield from outcome.next_steps if is_setup else ()
 

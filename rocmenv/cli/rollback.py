@@ -2,8 +2,9 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 
-from rocmenv.cli.console import ConsoleReporter, add_json_option, show
+from rocmenv.cli.console import ConsoleReporter, add_json_option, confirm, show
 from rocmenv.cli.options import add_environment_argument, add_yes_option
 from rocmenv.cli.render import difference_lines
 from rocmenv.environment.locate import locate
@@ -17,11 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    show(rollback(locate(args.env), ConsoleReporter()), _as_text, as_json=args.json)
+    show(rollback(locate(args.env), ConsoleReporter(), partial(confirm, yes=args.yes)), _as_text, as_json=args.json)
     return 0
 
 
 def _as_text(result: RolledBack) -> Iterator[str]:
     yield f"{result.environment} is back as it was."
     yield from difference_lines(result.difference)
-    yield "Any shell in which it is active needs activating again."
+    yield "Another `rocmenv rollback` undoes this."

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.text import decode
+from rocmenv.base.venv import Venv
 
 _SUFFIXES = (".dist-info", ".egg-info")
 _HEAD_BYTES = 2048  # the name and the version come first
@@ -20,6 +21,7 @@ _MAX_BYTES = 64 << 20
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 EDITS_FILE = "rocmenv-edits.txt"  # in a built wheel's .dist-info: the source files that edits changed, one a line
+ORIGIN_FILE = "rocmenv-origin.txt"  # in the .dist-info of each package that rocmenv installed
 
 
 class Distribution(Struct, frozen=True):
@@ -42,6 +44,11 @@ class Distribution(Struct, frozen=True):
             return DirectUrl.from_dict(data) if isinstance(data, dict) else None
         except (ValueError, RecursionError, DirectUrlValidationError):
             return None
+
+    @property
+    def origin(self) -> str | None:
+        """What rocmenv noted when it installed the package. None if someone else installed it."""
+        return _read(self.path / ORIGIN_FILE) or None
 
     @property
     def installer(self) -> str:
@@ -75,6 +82,11 @@ def read_distributions(site_packages: Path) -> tuple[Distribution, ...]:
     # pip renames a package to ~ame while it removes it, and leaves that behind when interrupted.
     found = (_identify(site_packages / entry) for entry in entries if entry.endswith(_SUFFIXES) and entry[0].isalnum())
     return tuple(sorted(found, key=lambda distribution: (distribution.name, distribution.version)))
+
+
+def distributions_in(venv: Path) -> tuple[Distribution, ...]:
+    """The packages of a venv, which need not exist."""
+    return read_distributions(Venv(venv).site_packages) if Venv(venv).sites else ()
 
 
 def _identify(path: Path) -> Distribution:

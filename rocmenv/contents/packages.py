@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from rocmenv.catalog.rules import Rules
 from rocmenv.contents.code_objects import gpu_targets
-from rocmenv.contents.distributions import EDITS_FILE, Distribution, read_distributions
+from rocmenv.contents.distributions import EDITS_FILE, Distribution
 from rocmenv.contents.elf import dynamic_strings, read_elf, symbols
 from rocmenv.contents.models import InstalledPackage, is_torch_library
 from rocmenv.contents.torch import missing_files
@@ -102,9 +102,9 @@ def bitsandbytes_libraries(site: Path) -> dict[str, tuple[str, ...]]:
     return {path.name: tuple(sorted(gpu_targets(path))) for path in paths}
 
 
-def cuda_linked(site_packages: Path, rules: Rules) -> dict[str, tuple[str, ...]]:
+def cuda_linked(distributions: Iterable[Distribution], rules: Rules) -> dict[str, tuple[str, ...]]:
     """The sonames of the CUDA libraries that each package needs, but for packages in which they do no harm."""
-    suspects = (found for found in read_distributions(site_packages) if found.name not in rules.harmless_cuda_binaries)
+    suspects = (found for found in distributions if found.name not in rules.harmless_cuda_binaries)
     links = ((found.name, tuple(filter(rules.is_cuda_library, _needed(found)))) for found in suspects)
     return {name: sonames for name, sonames in links if sonames}
 

@@ -15,9 +15,17 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import cache_dir
 from rocmenv.base.text import decode
-from rocmenv.contents.distributions import Distribution
+from rocmenv.contents.distributions import ORIGIN_FILE, Distribution
 
-_WRITTEN_BY_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
+_WRITTEN_BY_INSTALLER = (
+    "RECORD",
+    "INSTALLER",
+    "REQUESTED",
+    "direct_url.json",
+    "uv_cache.json",
+    "uv_build.json",
+    ORIGIN_FILE,
+)
 
 
 class UnpackedWheel:

@@ -1,9 +1,13 @@
 """Constraints that keep a later pip or uv from undoing the environment."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from rocmenv.base.files import replace_file
+from rocmenv.base.venv import Venv
 
 GUARD_FOLDER = "rocmenv-guard"
 UV_NOTE = "uv 0.14.0 cannot install AMD's rocm-sdk-core; uv 0.13.17 can."
@@ -13,7 +17,6 @@ _HEADER = f"""\
 """
 
 _OPENING = "\n# rocmenv's guard, until `deactivate`\n"
-_CLOSING = "# Lines that you add below this one are kept when rocmenv rebuilds the environment.\n"
 
 # Each saves the user's value, adds the guard, and puts the value back at `deactivate`. A guard that the shell has
 # inherited is left out meanwhile, since it would contradict this one.
@@ -57,31 +60,47 @@ def guard_variables(venv: Path) -> dict[str, str]:
     }
 
 
-def write_guard(venv: Path, installs: Sequence[str], builds: Sequence[str]) -> None:
-    """pip gets the variables from the start-up hook, since it runs on this venv's Python. uv needs activation."""
+def write_constraints(venv: Path, installs: Sequence[str], builds: Sequence[str]) -> None:
     for path, constraints in zip(guard_files(venv), (installs, builds), strict=True):
         replace_file(path, _HEADER + "".join(f"{line}\n" for line in constraints))
+
+
+def guarded_settings(venv: Path, current: Callable[[str], bytes]) -> dict[str, bytes]:
+    """The activation scripts and the pip.conf of a venv, where they lack the guard, with it added.
+
+    `current` reads a file by its name in the venv. All that the user wrote in these files stays.
+    """
     variables = guard_variables(venv)
-    settings = f"constraint = {variables['PIP_CONSTRAINT']}\nbuild-constraint = {variables['PIP_BUILD_CONSTRAINT']}\n"
-    replace_file(venv / "pip.conf", f"[global]\n{settings}")  # for `pip --isolated`, which ignores variables
-    for name, (opening, on, off) in _SCRIPTS.items():
-        script = venv / "bin" / name
-        lines = script.read_text(encoding="utf-8").splitlines(keepends=True)
-        body = next(number for number, line in enumerate(lines) if line.startswith(opening)) + 1
-        lines.insert(body, _filled(off, variables))
-        replace_file(script, "".join([*lines, _OPENING, _filled(on, variables), _CLOSING]))
+    edits: dict[str, Callable[[str], str]] = {"pip.conf": partial(_with_pip_guard, variables=variables)}
+    for name, templates in _SCRIPTS.items():
+        path = (Venv(venv).scripts / name).relative_to(venv)
+        edits[str(path)] = partial(_with_uv_guard, templates=templates, variables=variables)
+    before = {name: os.fsdecode(current(name)) for name in edits}
+    return {name: os.fsencode(after) for name, text in before.items() if (after := edits[name](text)) != text}
 
 
-def carry_activation(old: Path, new: Path) -> None:
-    """People append their own variables to these scripts."""
-    closing = _CLOSING.encode()
-    for before, after in ((old / "bin" / name, new / "bin" / name) for name in _SCRIPTS):
-        if before.is_file() and after.is_file():
-            ours, found, _ = after.read_bytes().partition(closing)
-            if theirs := found and before.read_bytes().partition(closing)[2]:
-                replace_file(after, ours + closing + theirs)
+def _with_pip_guard(text: str, variables: dict[str, str]) -> str:
+    """For `pip --isolated`, which ignores the variables that the start-up hook sets."""
+    if f"/{GUARD_FOLDER}/" in text:
+        return text
+    if not re.search(r"(?m)^\[global\]", text):
+        text = f"[global]\n{text}"
+    for key, url in (("build-constraint", "PIP_BUILD_CONSTRAINT"), ("constraint", "PIP_CONSTRAINT")):
+        text, count = re.subn(rf"(?m)^{key.replace('-', '[-_]')}\s*[=:]", rf"\g<0> {variables[url]} ", text)
+        text = text if count else re.sub(r"(?m)^\[global\].*", rf"\g<0>\n{key} = {variables[url]}", text, count=1)
+    return text
+
+
+def _with_uv_guard(text: str, templates: tuple[str, str, str], variables: dict[str, str]) -> str:
+    """uv does not run on the venv's Python, so it needs activation."""
+    opening, on, off = templates
+    missing = {name: url for name, url in variables.items() if name[:3] == "UV_" and f"_OLD_{name}" not in text}
+    deactivate = re.search(rf"(?m)^{re.escape(opening)}.*\n", text)
+    if not (missing and deactivate):
+        return text
+    start, rest = text[: deactivate.end()], text[deactivate.end() :]
+    return "".join([start, _filled(off, missing), rest, _OPENING, _filled(on, missing)])
 
 
 def _filled(template: str, variables: dict[str, str]) -> str:
-    for_uv = ((name, url) for name, url in variables.items() if name.startswith("UV_"))
-    return "".join(template.replace("@NAME@", name).replace("@URL@", url) for name, url in for_uv)
+    return "".join(template.replace("@NAME@", name).replace("@URL@", url) for name, url in variables.items())

@@ -15,12 +15,10 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.results import Change, Check
 from rocmenv.base.venv import Venv
-from rocmenv.environment.generations import link_of
+from rocmenv.environment.environment import RECEIPT_NAME, link_of
 from rocmenv.plan.models import Candidate, Hardware, RequirementSet, StackRequest
 
-RECEIPT_NAME = "rocmenv-receipt.json"
-LOCK_NAME = "pylock.rocmenv.toml"  # the files that the packages came from
-FORMAT = 1
+FORMAT = 2
 Status = Literal["verified", "unverified", "failed"]
 SettingState = Literal["on", "untried", "failed"]
 
@@ -59,7 +57,7 @@ class Setting(Struct, frozen=True, kw_only=True):
 
 class Receipt(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    path: str = ""  # of the generation, which works nowhere else
+    path: str = ""  # where it was made; its scripts work nowhere else
     request: Request
     wishes: StackRequest
     hardware: Hardware
@@ -67,7 +65,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     candidate: Candidate
     recipe: RequirementSet
     added: RequirementSet = RequirementSet()  # by `add`
-    kept: tuple[str, ...] = ()  # installed by the user's pip or uv, and carried over from an earlier generation
+    kept: tuple[str, ...] = ()  # installed by the user's pip or uv
     packages: tuple[Package, ...]
     guarded: tuple[str, ...] = ()  # installed packages that nothing may replace
     banned: tuple[str, ...] = ()  # packages that nothing may bring in
@@ -83,10 +81,11 @@ class Receipt(Struct, frozen=True, kw_only=True):
     inputs: dict[str, str] = {}  # file -> sha256
     lost_credentials: bool = False  # the recipe had some, so its files must be read again
     written: tuple[str, ...] = ()  # the profile's files in the venv, which no package owns
+    own_files: dict[str, str] = {}  # each file that rocmenv wrote and no package owns -> what it held then
     checks: tuple[Check, ...] = ()
     status: Status = "unverified"
     next_steps: tuple[str, ...] = ()
-    previous: str = ""  # the generation that `rollback` returns to
+    previous: str = ""  # in format 1, the copy that `rollback` returns to
 
     @property
     def settings_env(self) -> dict[str, str]:
@@ -122,9 +121,10 @@ def read_receipt(venv: Path) -> Receipt | None:
         raise RocmenvError("damaged-receipt", f"{path} is damaged: {error}.", hint) from error
 
 
-def write_receipt(venv: Path, receipt: Receipt) -> None:
+def write_receipt(venv: Path, receipt: Receipt) -> Path:
     content = msgspec.json.encode(scrubbed(msgspec.to_builtins(receipt)))
     replace_file(venv / RECEIPT_NAME, msgspec.json.format(content) + b"\n")
+    return venv / RECEIPT_NAME
 
 
 def relocate_paths(value: object, built_at: Path, venv: Path) -> object:
@@ -160,11 +160,11 @@ def installed_versions(site_packages: Path) -> dict[str, str]:
 
 def versions_in(venv: Path | None) -> dict[str, str]:
     """Of any venv, whatever its Python."""
-    return installed_versions(Venv(venv).site_packages) if venv and any(venv.glob("lib/python3*/site-packages")) else {}
+    return installed_versions(Venv(venv).site_packages) if venv and Venv(venv).sites else {}
 
 
 def drift(venv: Path, receipt: Receipt) -> tuple[str, ...]:
-    """Changes that can break ROCm. Other packages are the user's to add, change and remove."""
+    """The changes since the receipt was written that can break ROCm. Other packages are the user's to change."""
     now = installed_versions(Venv(venv).site_for(receipt.candidate.python))
     then = {package.name: package.version for package in receipt.packages}
     replaced = (

@@ -11,6 +11,11 @@ import sys
 
 from rocmenv.host.kfd_nodes import is_gpu, read_nodes, target_of, uuid_of
 
+TYPE_CHECKING = False  # importing `typing` would slow every start
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+
 _ROCR, _HIP, _CUDA, _ORDINAL = _MASKS = (
     "ROCR_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
@@ -56,10 +61,7 @@ def start(settings: Settings) -> None:
     if settings.venv not in _started:  # a venv's Python reads each .pth file twice
         _started.add(settings.venv)
         hold(settings.venv)
-        _warn_pip_if_outdated(settings.venv)
-    # uv asks with -I, and remembers the answer for the link's path.
-    if not sys.flags.isolated:
-        _leave_link(settings.venv)
+        sys.meta_path.insert(0, ReplacedPackages(settings.venv, settings.site))
     before = dict(os.environ)
     after = with_variables(settings, before)
     os.environ.update(after.items() - before.items())
@@ -68,7 +70,7 @@ def start(settings: Settings) -> None:
 
 
 def hold(venv: str) -> int:
-    """Keeps rocmenv from deleting this venv while the process runs. -1 if the file system cannot."""
+    """Marks this venv as in use while the process runs. Gives the descriptor, or -1 if the file system cannot."""
     try:
         descriptor = os.open(venv, os.O_RDONLY)
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -77,29 +79,51 @@ def hold(venv: str) -> int:
     return descriptor
 
 
-def _warn_pip_if_outdated(venv: str) -> None:
-    """A shell that was activated before an upgrade would install into a copy that is about to go."""
-    words = getattr(sys, "orig_argv", None) or getattr(sys, "argv", [])
-    if not any(os.path.basename(word).rstrip("0123456789.") == "pip" for word in words[:3]):
-        return
-    store = os.path.dirname(venv)
-    link = os.path.join(os.path.dirname(os.path.dirname(store)), os.path.basename(store))
-    if os.path.islink(link) and os.path.realpath(link) != venv and not os.path.exists(f"{venv}.unfinished"):
-        sys.stderr.write(f"warning: This pip belongs to an earlier copy of {link}.\nhint: Activate it again.\n")
+class ReplacedPackages:
+    """Lets a process go on with the version of a package that it imported before rocmenv replaced it.
+
+    The old files are in a record of the store. A package is known again by the inode of its `__init__.py`.
+    """
+
+    def __init__(self, venv: str, site: str) -> None:
+        self._venv, self._site = venv, site
+        self._imported: dict[str, int] = {}
+        self._told: set[str] = set()
+
+    def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: object = None) -> "ModuleSpec | None":
+        top = name.partition(".")[0]
+        now = _inode(self._site, top)
+        if path is None:
+            if top not in sys.modules:  # else it is only looked up, or reloaded
+                self._imported[top] = now
+            return None
+        then = self._imported.get(top)
+        old = self._old_site(top, then) if then and then != now else ""
+        if not old:
+            return None
+        if top not in self._told:
+            self._told.add(top)
+            sys.stderr.write(f"warning: rocmenv has replaced {top}. This process keeps the old one until it ends.\n")
+        from importlib.machinery import PathFinder  # noqa: PLC0415
+
+        spec = PathFinder.find_spec(name, [old + part[len(self._site) :] for part in path if self._site in part])
+        if spec is None and any(self._site in part for part in path) and PathFinder.find_spec(name, path):
+            raise ModuleNotFoundError(f"Only the new {top} has {name}. Start this process again.", name=name)
+        return spec
+
+    def _old_site(self, top: str, inode: int) -> str:
+        home, name = os.path.split(self._venv)
+        stores = (os.path.join(folder, ".rocmenv", name) for folder in (home, self._venv))
+        records = (os.path.join(store, one) for store in stores if os.path.isdir(store) for one in os.listdir(store))
+        sites = (os.path.join(record, "files") + self._site[len(self._venv) :] for record in records)
+        return next((site for site in sites if _inode(site, top) == inode), "")
 
 
-def _leave_link(venv: str) -> None:
-    """Started through the link, a process would import from the next generation after an upgrade."""
-    link = sys.prefix
-    if link == venv or os.path.realpath(link) != venv:
-        return
-
-    def direct(path: str) -> str:
-        return venv + path[len(link) :] if (path + "/").startswith(link + "/") else path
-
-    sys.path[:] = map(direct, sys.path)
-    sys.prefix = sys.exec_prefix = venv
-    sys.executable = direct(sys.executable)
+def _inode(site: str, package: str) -> int:
+    try:
+        return os.stat(os.path.join(site, package, "__init__.py")).st_ino
+    except (OSError, ValueError):
+        return 0
 
 
 def with_variables(settings: Settings, environ: "dict[str, str]") -> "dict[str, str]":

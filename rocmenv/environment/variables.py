@@ -39,7 +39,8 @@ def settings_of(venv: Path, receipt: Receipt) -> startup.Settings:
     )
 
 
-def write_hook(venv: Path, site_packages: Path, receipt: Receipt) -> None:
+def write_hook(venv: Path, receipt: Receipt) -> None:
+    site_packages = Venv(venv).site_for(receipt.candidate.python)
     loader, module = (site_packages / name for name in HOOK_FILES)
     hook, reader = (Path(each.__file__ or "").read_bytes() for each in (startup, kfd_nodes))
     replace_file(module, re.sub(rb"(?m)^from rocmenv\.host\.kfd_nodes import .*", lambda _: reader, hook))
@@ -49,8 +50,8 @@ def write_hook(venv: Path, site_packages: Path, receipt: Receipt) -> None:
     replace_file(loader, f"import {module.stem} as hook; hook.start(hook.Settings(**{settings}))\n")
 
 
-def own_files(venv: Path, receipt: Receipt) -> list[Path]:
-    """Without these, the variables are not set or pip stops."""
+def needed_files(venv: Path, receipt: Receipt) -> list[Path]:
+    """The hook and the guard. Without them, the variables are not set or pip stops."""
     hook = [Venv(venv).site_for(receipt.candidate.python) / name for name in HOOK_FILES]
     return hook + list(guard_files(venv) if receipt.guard else ())
 
@@ -70,7 +71,7 @@ def environ_for(venv: Path, receipt: Receipt | None) -> dict[str, str]:
     environ = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     if receipt:
         environ = startup.with_variables(settings_of(venv, receipt), environ)
-    return environ | {"VIRTUAL_ENV": str(venv), "PATH": os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])}
+    return environ | {"VIRTUAL_ENV": str(venv), "PATH": os.pathsep.join([str(Venv(venv).scripts), *os.get_exec_path()])}
 
 
 def link_dxg_library(site_packages: Path) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from rocmenv.catalog.rules import requirement_for_import
 from rocmenv.indexes.wheel_cache import StackFile, store_folder
 from rocmenv.install.lockfile import files_of, lock_text, to_table
 from rocmenv.install.resolution import Resolution, TargetPython, run_isolated
-from rocmenv.plan.models import Candidate
+from rocmenv.plan.models import Candidate, LocalProject
 from rocmenv.session import Session
 from rocmenv.uv.failures import BuildError, own_lines
 from rocmenv.uv.runner import write_lines
@@ -31,8 +31,10 @@ _ORDINARY_GROWTH = 3  # unpacked, against downloaded
 
 
 class Installer:
-    def __init__(self, session: Session, candidate: Candidate, python: Path | None) -> None:
+    def __init__(self, session: Session, candidate: Candidate, python: Path | None, *, clone: bool = False) -> None:
+        """With `clone`, the file system can give each venv its own files at no cost."""
         self.target = TargetPython(session.uv, candidate, python)
+        self._copy, self._link = ("--link-mode=clone",) * 2 if clone else ("--link-mode=copy", "--link-mode=hardlink")
         self.downloads = session.downloads
 
     def prefetch(self, files: Iterable[StackFile]) -> None:
@@ -42,7 +44,7 @@ class Installer:
         """Unpack a large wheel into uv's cache while the rest installs. The real install reports any failure."""
         if file.size >= _WORTH_UNPACKING_EARLY:
             with contextlib.suppress(RocmenvError, OSError), scratch_folder() as scratch:
-                self._install_wheels([file.wheel], "--python", self.target.interpreter, "--target", scratch)
+                self._install_wheel(file.wheel, "--python", self.target.interpreter, "--target", scratch / "site")
 
     def with_builds(self, resolution: Resolution, action: Callable[[Resolution], T]) -> tuple[T, Resolution]:
         """Run `action`, and again where an sdist turns out to need the stack, or something undeclared, to build.
@@ -68,10 +70,23 @@ class Installer:
         options: list[str | Path] = ["--no-project", "--python", self.target.interpreter, f"--prompt={prompt}"]
         self.target.uv.run(["venv", *options, venv], doing="creating the venv")
 
-    def install_locked(self, resolution: Resolution, venv: Path, wheels: Iterable[Path] = ()) -> None:
+    def copy_packages(self, resolution: Resolution, packages: Sequence[Package], venv: Path) -> None:
+        """Install published wheels, as files that the venv shares with nothing."""
+        self._install_locked(resolution, packages, (), [*_install(venv), self._copy])
+
+    def link_packages(
+        self, resolution: Resolution, packages: Sequence[Package], wheels: Sequence[Path], venv: Path
+    ) -> None:
+        """Install by hard links, which `sharing.unshare` must follow. To copy, uv would copy torch for each build."""
+        self._install_locked(resolution, packages, wheels, [*_install(venv), self._link])
+
+    def _install_locked(
+        self, resolution: Resolution, packages: Sequence[Package], wheels: Sequence[Path], command: list[str | Path]
+    ) -> None:
+        if not (packages or wheels):
+            return
         with scratch_folder() as scratch:
-            args = [*_install(venv), *_write_lock(scratch, resolution.locked, wheels)]
-            doing = "installing the packages"
+            args, doing = [*command, *_write_lock(scratch, packages, wheels)], "installing the packages"
             try:
                 run_isolated(self.target, resolution, args, scratch, doing)
             except NetworkError as error:
@@ -80,23 +95,28 @@ class Installer:
                 except RocmenvError:
                     raise error from None
 
-    def install_wheels(self, wheels: Iterable[Path], venv: Path) -> None:
-        self._install_wheels(list(wheels), "--python", Venv(venv).python)
+    def copy_wheel(self, wheel: Path, venv: Path) -> None:
+        self._install_wheel(wheel, "--python", Venv(venv).python, self._copy)
 
-    def _install_wheels(self, wheels: list[Path], *where: str | Path) -> None:
-        if wheels:
-            with scratch_folder() as scratch:
-                command: list[str | Path] = ["pip", "install", *where, *_write_lock(scratch, (), wheels)]
-                self.target.uv.run(command, doing="installing the stack", cwd=scratch)
+    def _install_wheel(self, wheel: Path, *options: str | Path) -> None:
+        with scratch_folder() as scratch:
+            command: list[str | Path] = ["pip", "install", *options, *_write_lock(scratch, (), [wheel])]
+            self.target.uv.run(command, doing=f"installing {wheel.name}", cwd=scratch)
 
-    def install_projects(self, resolution: Resolution, venv: Path) -> None:
-        for project in sorted(resolution.recipe.projects, key=lambda project: not project.isolated):
-            location = Path(project.location).as_uri() if project.location.startswith("/") else project.location
-            line = f"-e {location}" if project.editable and location.startswith("file:") else location
-            options = ["--no-deps", "--no-sources", *(() if project.isolated else ("--no-build-isolation",))]
-            with scratch_folder() as scratch:
-                args = [*_install(venv), *options, "-r", write_lines(scratch / "project.txt", [line])]
-                run_isolated(self.target, resolution, args, scratch, f"installing {project.name}")
+    def forget(self, names: Collection[str], venv: Path) -> None:
+        """Take packages out of a venv and out of uv's cache, so that the next install unpacks them anew."""
+        doing = f"clearing the damaged copy of {', '.join(names)}"
+        self.target.uv.run(["pip", "uninstall", "--python", Venv(venv).python, "--", *names], doing=doing)
+        self.target.uv.run(["cache", "clean", "--", *names], doing=doing)
+
+    def install_project(self, resolution: Resolution, project: LocalProject, venv: Path, prefix: Path) -> None:
+        """Build a project with a venv's Python, and install it under `prefix` by hard links."""
+        location = Path(project.location).as_uri() if project.location.startswith("/") else project.location
+        line = f"-e {location}" if project.editable and location.startswith("file:") else location
+        options = ["--no-deps", "--no-sources", self._link, *(() if project.isolated else ("--no-build-isolation",))]
+        with scratch_folder() as scratch:
+            args = [*_install(venv), "--prefix", prefix, *options, "-r", write_lines(scratch / "project.txt", [line])]
+            run_isolated(self.target, resolution, args, scratch, f"installing {project.name}")
 
     def build_project(self, resolution: Resolution, project: Path, folder: Path) -> Path:
         with scratch_folder() as scratch:
@@ -140,8 +160,9 @@ def require_space(resolution: Resolution, venv: Path) -> None:
     cache, home = _existing(cache_dir()), _existing(venv)
     # What uv's cache holds cannot be asked, so it is taken to hold the rest once the stack is there.
     needed = Counter({cache: int(missing * (1 + growth)) + (ordinary if missing else 0)})
-    if cache.stat().st_dev != home.stat().st_dev:  # no hard links, so everything is copied
-        needed[home] += int(growth * sum(file.size for file in resolution.stack)) + ordinary
+    needed[cache if cache.stat().st_dev == home.stat().st_dev else home] += ordinary  # the venv has its own copies
+    if cache.stat().st_dev != home.stat().st_dev:  # no hard links, so the stack is copied too
+        needed[home] += int(growth * sum(file.size for file in resolution.stack))
     for folder, size in needed.items():
         if size > (free := shutil.disk_usage(folder).free):
             raise disk_full(f"This needs about {in_units(size)} in {folder}, which has {in_units(free)} free.")

@@ -1,11 +1,12 @@
 """Everything that one environment will hold, and what uv is told so that no build fetches anything else."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging import pylock
 
 from rocmenv.base.requirements import parse_requirements
@@ -30,6 +31,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     builds: dict[str, BuildRequest] = {}  # by package
     built_versions: dict[str, str] = {}
     built_wheels: dict[str, str] = {}  # their paths, once built
+    left_alone: dict[str, str] = {}  # the user's own builds, which stay as they are, with their versions
     banned: tuple[str, ...] = ()
     limits: tuple[str, ...] = ()  # constraints on packages of which only some releases suit ROCm
     undeclared: tuple[tuple[str, str], ...] = ()  # an sdist, and what it needs to build but does not declare
@@ -44,8 +46,19 @@ class Resolution(Struct, frozen=True, kw_only=True):
             *(Package(package.name, version_of(package)) for package in self.locked),
             *(Package(name, self.built_versions[name]) for name in self.builds),
             *(Package(project.name, "") for project in self.recipe.projects),
+            *(Package(name, version) for name, version in self.left_alone.items()),
         ]
         return tuple(sorted(found, key=lambda package: package.name))
+
+    def only(self, names: Collection[str]) -> "Resolution":
+        """The part that concerns these packages."""
+        return replace(
+            self,
+            stack=tuple(file for file in self.stack if file.name in names),
+            locked=tuple(package for package in self.locked if package.name in names),
+            builds={name: job for name, job in self.builds.items() if name in names},
+            recipe=replace(self.recipe, projects=tuple(it for it in self.recipe.projects if it.name in names)),
+        )
 
     @property
     def stack_names(self) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
@@ -36,6 +36,7 @@ class Search:
     session: Session
     interpreters: dict[str, Path]
     preferences: Mapping[str, str]  # versions to keep where the requirements allow
+    installed: Mapping[str, str] = field(default_factory=dict)  # these versions need no download
     may_download: bool  # a Python, and the stack while the rest resolves
     refresh: bool = False  # ask the stack's index again, whatever is cached
     require: Callable[[Resolution], None] = lambda resolution: None  # may refuse a stack before its download
@@ -105,10 +106,13 @@ class Search:
     def _start_download(self, installer: Installer, resolution: Resolution) -> None:
         self.require(resolution)
         if self.may_download and not resolution.builds:
-            require_space(resolution, store_folder())
+            new = resolution.only(
+                [file.name for file in resolution.stack if self.installed.get(file.name) != file.version]
+            )
+            require_space(new, store_folder())
             # Once a resolution has failed, the next may well fail too, and is not worth gigabytes on trust.
             if all(isinstance(error, NotOnIndexError | PythonUnavailableError) for _, error in self.failures):
-                installer.prefetch(resolution.stack)
+                installer.prefetch(new.stack)
 
     def _record_failure(self, candidate: Candidate, error: CandidateError) -> None:
         self.session.downloads.abandon()

@@ -1,12 +1,14 @@
-"""The packages that a user put into a venv, and how the venv that replaces it gets them too."""
+"""The packages that a user put into a venv, as requirements that a change must meet."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.files import url_path
@@ -15,49 +17,64 @@ from rocmenv.base.requirements import parse_requirements, version_matches
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import gpu_targets
-from rocmenv.contents.distributions import Distribution, read_distributions
+from rocmenv.contents.dependencies import needs_of
+from rocmenv.contents.distributions import Distribution, distributions_in, read_distributions
 from rocmenv.contents.packages import cuda_linked
-from rocmenv.contents.wheels import repack
+from rocmenv.contents.records import is_own_build
+from rocmenv.contents.wheels import repack, stub_wheel
 from rocmenv.environment.receipt import Receipt, relocate_paths
 from rocmenv.installables.base import Installable
 from rocmenv.installables.request import Goal
+from rocmenv.locks.origins import installed_origins
 from rocmenv.plan.bitsandbytes import BITSANDBYTES
 from rocmenv.plan.models import LocalProject, Release, RequirementSet, merge_requirements
 from rocmenv.session import Session
 
 
 class Kept(Struct, frozen=True):
-    """The user's packages, as requirements of the next venv."""
+    """The user's packages, as requirements."""
 
     added: RequirementSet = RequirementSet()  # by `add`, less what has been uninstalled or is being added anew
     recipe: RequirementSet = RequirementSet()  # for those that were installed in any other way
     names: tuple[str, ...] = ()  # of the latter
+    left_alone: dict[str, str] = {}  # the versions of those that only a stub stands for, since their files stay
+    again: tuple[str, ...] = ()  # those whose installed copy will not do, whatever its version
 
 
 def users_packages(
-    venv: Path, receipt: Receipt | None, adding: RequirementSet, session: Session, *, upgrade: bool
+    venv: Path,
+    receipt: Receipt | None,
+    adding: RequirementSet,
+    session: Session,
+    python: str,
+    *,
+    upgrade: bool,
+    repair: bool,
 ) -> Kept:
-    """Find what the user has installed. Without a receipt, that is every package."""
-    installed = {found.name: found for found in read_distributions(Venv(venv).site_packages)}
+    """Find what the user has installed, for a venv that will have this Python. With no receipt, that is everything."""
+    installed = {found.name: found for found in distributions_in(venv)}
     theirs, added, asked = set(installed), RequirementSet(), RequirementSet()
     if receipt:
-        as_installed = {*_replaced(receipt, installed), *_unrepeatable(receipt)}
+        as_installed = {*_replaced(venv, receipt, installed), *_unrepeatable(receipt)}
         ours = {package.name for package in receipt.packages}
         added = _without(receipt.added, as_installed | (ours - theirs) | _names_in(adding))
         theirs, asked = theirs - ours | {*receipt.kept, *as_installed}, receipt.recipe
     theirs -= _names_in(added) | _names_in(adding)
     chosen = [found for name, found in installed.items() if name in theirs and not _is_of_a_stack(name, session)]
     companions = tuple(name for name in COMPANIONS if name in theirs and name in installed)
-    recipe = RequirementSet()
+    kept = Kept()
     if chosen:
-        others = [
-            *(line for name in installed.keys() - theirs for line in installed[name].requires),
-            *asked.requirements,
-        ]
-        built_at = Path(receipt.path) if receipt else venv
-        recipe = _requirements_for(chosen, others, built_at, Venv(venv).python_version, session, upgrade=upgrade)
-    recipe = merge_requirements(recipe, RequirementSet(requirements=companions))
-    return Kept(added, recipe, (*(found.name for found in chosen), *companions))
+        others = [line for name in installed.keys() - theirs for line in installed[name].requires]
+        carrier = _Carrier(venv, Path(receipt.path) if receipt else venv, installed, session, python, upgrade, repair)
+        kept = carrier.keep(chosen, [*others, *asked.requirements])
+    recipe = merge_requirements(kept.recipe, RequirementSet(requirements=companions))
+    return replace(kept, added=added, recipe=recipe, names=(*(found.name for found in chosen), *companions))
+
+
+def direct_names(recipe: RequirementSet) -> set[str]:
+    """The packages that are asked for by a URL or a folder, whose code may have changed under the same version."""
+    by_url = (need.name for need in parse_requirements(recipe.requirements) if need.url)
+    return {*by_url, *(project.name for project in recipe.projects)}
 
 
 def has_credentials(recipe: RequirementSet) -> bool:
@@ -86,14 +103,12 @@ def _without(recipe: RequirementSet, names: Collection[str]) -> RequirementSet:
     )
 
 
-def _replaced(receipt: Receipt, installed: Mapping[str, Distribution]) -> Iterator[str]:
-    """The packages that setup installed, and that have since been replaced from a clone, a URL or a file."""
-    spared = {*receipt.guarded, *(project.name for project in (*receipt.recipe.projects, *receipt.added.projects))}
-    for package in receipt.packages:
-        found = installed.get(package.name)
-        if not found or found.name in spared or not found.direct_url:
-            continue
-        if found.version != package.version or found.installer != "uv" or _editable_path(found):
+def _replaced(venv: Path, receipt: Receipt, installed: Mapping[str, Distribution]) -> Iterator[str]:
+    """The packages that setup installed, and in whose place the user has put a build or a clone."""
+    projects = (project.name for project in (*receipt.recipe.projects, *receipt.added.projects))
+    spared = {*receipt.guarded, *projects, *installed_origins(venv, receipt, installed.values())}
+    for found in filter(None, (installed.get(it.name) for it in receipt.packages if it.name not in spared)):
+        if is_own_build(found) or "+" in found.version:
             yield found.name
 
 
@@ -108,46 +123,78 @@ def _is_of_a_stack(name: str, session: Session) -> bool:
     return rules.is_family(name) or name in rules.triton_names or rules.is_cuda_runtime(name)
 
 
-def _requirements_for(
-    distributions: Sequence[Distribution],
-    other_needs: Iterable[str],
-    built_at: Path,
-    python: str,
-    session: Session,
-    *,
-    upgrade: bool,
-) -> RequirementSet:
-    """Ask for each package by name, as a clone or as a repacked copy. `other_needs` are the rest of the venv's."""
-    rules = session.catalog.rules
-    needs = {
-        found.name: [need for need in parse_requirements(found.requires) if PLATFORM.applies(need, python)]
-        for found in distributions
-    }
-    roots = _roots({name: {need.name for need in its} for name, its in needs.items()})
-    ruled = {*rules.packages, BITSANDBYTES}
-    for_cuda = cuda_linked(distributions[0].path.parent, rules) if ruled & needs.keys() else {}
+@dataclass(frozen=True)
+class _Carrier:
+    """Decides how each of the user's packages is asked for: by name, as its clone, or as it is installed."""
 
-    def carry(found: Distribution) -> RequirementSet:
-        by_name = RequirementSet(requirements=(found.name,) if found.name in roots else (), carried=(found.name,))
-        if folder := _clone_path(found, built_at):
-            project = LocalProject(name=found.name, location=folder)
-            return RequirementSet(requirements=tuple(map(str, needs[found.name])), projects=(project,))
-        if found.name in ruled and (upgrade or found.name in for_cuda or not _has_rocm_code(found)):
-            return by_name
-        if found.name in rules.replaced_names or found.direct_url or not _is_on_index(found, session):
-            return RequirementSet(requirements=(f"{found.name} @ {repack(found).as_uri()}",))
-        return by_name
+    venv: Path
+    built_at: Path
+    installed: Mapping[str, Distribution]
+    session: Session
+    new_python: str
+    upgrade: bool
+    repair: bool
 
-    with ThreadPoolExecutor(16) as pool:
-        recipe = merge_requirements(*pool.map(carry, distributions))
-    own_needs = [need for its in needs.values() for need in its]
-    every_need = [*own_needs, *(need for need in parse_requirements(other_needs) if PLATFORM.applies(need, python))]
-    versions = {found.name: found.version for found in distributions}
-    overrides = (
-        *_conflict_overrides(recipe, own_needs, versions, ruled),
-        *_copy_overrides(recipe, every_need, versions),
-    )
-    return replace(recipe, overrides=tuple(dict.fromkeys(overrides)))
+    def keep(self, chosen: Sequence[Distribution], other_needs: Iterable[str]) -> Kept:
+        """`other_needs` are the requirements of the rest of the venv."""
+        rules, python = self.session.catalog.rules, Venv(self.venv).python_version
+        needs = {found.name: needs_of(found, python) for found in chosen}
+        roots = _roots({name: {need.name for need in its} for name, its in needs.items()})
+        ruled = {*rules.packages, BITSANDBYTES}
+        for_cuda = cuda_linked([found for found in chosen if found.name in ruled], rules)
+        left_alone: dict[str, str] = {}
+
+        def carry(found: Distribution) -> RequirementSet:
+            name, folder = found.name, _clone_path(found, self.built_at, self.venv)
+            by_name = RequirementSet(requirements=(name,) if name in roots else (), carried=(name,))
+            if folder and (python != self.new_python or folder != _editable_path(found)):
+                project = LocalProject(name=name, location=folder)
+                return RequirementSet(requirements=tuple(map(str, needs[name])), projects=(project,))
+            if name in ruled and not folder and (self.upgrade or name in for_cuda or not self._is_for_amd(found)):
+                return by_name
+            if not (name in rules.replaced_names or self._is_unique(found, needs[name])):
+                return by_name
+            if python != self.new_python:
+                return RequirementSet(requirements=(f"{name} @ {repack(found).as_uri()}",))
+            left_alone[name] = found.version
+            return RequirementSet(requirements=(f"{name} @ {self._stub(found).as_uri()}",))
+
+        with ThreadPoolExecutor(16) as pool:
+            recipe = merge_requirements(*pool.map(carry, chosen))
+        own_needs = [need for its in needs.values() for need in its]
+        every_need = [*own_needs, *(need for need in parse_requirements(other_needs) if PLATFORM.applies(need, python))]
+        versions = {found.name: found.version for found in chosen}
+        overrides = (
+            *_conflict_overrides(recipe, own_needs, versions, ruled),
+            *_copy_overrides(recipe, every_need, versions),
+        )
+        recipe = replace(recipe, overrides=tuple(dict.fromkeys(overrides)))
+        again = (*for_cuda, *(project.name for project in recipe.projects))
+        return Kept(recipe=recipe, left_alone=dict(sorted(left_alone.items())), again=again)
+
+    def _is_for_amd(self, found: Distribution) -> bool:
+        """Whether the user's copy of a package that the rules cover will do. A repair asks for proof."""
+        has_code = found.name != BITSANDBYTES and any(map(gpu_targets, found.libraries))
+        return has_code or (is_own_build(found) and not self.repair)
+
+    def _is_unique(self, found: Distribution, needs: Sequence[Requirement]) -> bool:
+        """Whether the index's release would be something else, or would bring what the user has left out."""
+        if is_own_build(found) or not all(map(self._is_wanted, needs)):
+            return True
+        files = self.session.index.ordinary_files(found.name)
+        return not any(file.version == found.version and not file.yanked for file in files)
+
+    def _is_wanted(self, need: Requirement) -> bool:
+        """A requirement that is not installed was left out on purpose, as by `--no-deps`, unless this is a repair."""
+        return self.repair or need.name in self.installed or need.name in self.session.catalog.rules.packages
+
+    def _stub(self, found: Distribution) -> Path:
+        needs = [need for need in parse_requirements(found.requires) if self._is_wanted(need) or need.marker]
+        try:
+            version = str(Version(found.version))
+        except InvalidVersion:
+            version = "0"
+        return stub_wheel(found.name, version, list(map(str, needs)))
 
 
 def _conflict_overrides(
@@ -180,24 +227,16 @@ def _roots(needs: dict[str, set[str]]) -> set[str]:
     return roots | (needs.keys() - reached)  # packages that need each other
 
 
-def _has_rocm_code(found: Distribution) -> bool:
-    """Whether the installed copy has AMD GPU code. Of bitsandbytes, the planner knows better."""
-    return found.name != BITSANDBYTES and any(map(gpu_targets, found.libraries))
-
-
 def _editable_path(found: Distribution) -> str:
     """The folder from which it runs; empty for an ordinary install."""
     origin = found.direct_url
     return str(url_path(origin.url)) if origin and origin.dir_info and origin.dir_info.editable else ""
 
 
-def _clone_path(found: Distribution, built_at: Path) -> str:
-    folder = str(relocate_paths(_editable_path(found), built_at, found.path.parents[3].resolve()))
+def _clone_path(found: Distribution, built_at: Path, venv: Path) -> str:
+    """Where an editable package's folder is now, which may have moved with the venv."""
+    folder = str(relocate_paths(_editable_path(found), built_at, venv.resolve()))
     return folder if folder and Path(folder).is_dir() else ""
-
-
-def _is_on_index(found: Distribution, session: Session) -> bool:
-    return any(file.version == found.version and not file.yanked for file in session.index.ordinary_files(found.name))
 
 
 def open_venv(venv: Path, goal: Goal, session: Session) -> Installable:

@@ -110,7 +110,7 @@ def default_link(request: Request, session: Session) -> Path:
     """Where the environment goes without --venv: under the application's name, or else in .venv."""
     if request.kind == "application":
         # Only an alias needs its profile to be read.
-        app = None if named_path(request.name).is_symlink() else session.catalog.profiles.get(request.name)
+        app = None if named_path(request.name).exists() else session.catalog.profiles.get(request.name)
         return typed_path(str(named_path(app.name if app else request.name)))
     if request.kind == "profile":
         return typed_path(str(named_path(load_profile_file(Path(request.paths[0])).name)))

@@ -141,9 +141,11 @@ class Lock(Struct, frozen=True):
         return self.with_paths(lambda path: str((base / path).resolve()))
 
 
-def lock_of(resolution: Resolution, receipt: Receipt, mirrors: Iterable[tuple[str, str]] = ()) -> Lock:
-    """The lock of an environment that has just been installed."""
-    packages = tuple(sorted(_packages(resolution, receipt), key=lambda package: package.name))
+def lock_of(
+    resolution: Resolution, receipt: Receipt, mirrors: Iterable[tuple[str, str]], built: Iterable[pylock.Package]
+) -> Lock:
+    """The lock of an environment that has just been installed. `built` are the wheels of earlier builds."""
+    packages = tuple(sorted([*_packages(resolution, receipt), *built], key=lambda package: package.name))
     candidate, checkout = resolution.candidate, receipt.checkout
     urls = [without_credentials(it.url or "") for package in packages for it in (*files_of(package), package.vcs) if it]
     mirrors = [(prefix, without_credentials(replacement)) for prefix, replacement in reversed(list(mirrors))]

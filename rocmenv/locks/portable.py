@@ -152,10 +152,8 @@ def _replace_tree(source: Path, destination: Path) -> None:
         draft.rename(destination)
 
 
-def link_launcher(folder: Path, venv: Path) -> tuple[str, ...]:
-    """Link an adopted rocmenv into the venv, so that activation puts it on PATH. Returns what was added."""
+def link_launcher(folder: Path, venv: Path) -> None:
+    """Link an adopted rocmenv into the venv, so that activation puts it on PATH."""
     link = Venv(venv).scripts / LAUNCHER
-    if not (folder / LAUNCHER).exists() or link.exists():
-        return ()
-    link.symlink_to(folder / LAUNCHER)
-    return (link.relative_to(venv).as_posix(),)
+    if (folder / LAUNCHER).exists() and not link.exists():
+        link.symlink_to(folder / LAUNCHER)

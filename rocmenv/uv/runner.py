@@ -22,11 +22,17 @@ from rocmenv.uv.failures import error_from
 _STEERING = re.compile(r"UV_|PIP_|PYTHON(PATH|HOME)$|VIRTUAL_ENV$|CONDA_PREFIX$|(CLI)?COLOR_?FORCE$|FORCE_COLOR$")
 _ABOUT_ACCESS = re.compile(
     r"UV_(HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CREDENTIALS_DIR|OFFLINE"
-    r"|LINK_MODE|GIT_LFS|NO_GITHUB_FAST_PATH|PYTHON_DOWNLOADS|PYTHON_INSTALL_(DIR|MIRROR))$"
+    r"|GIT_LFS|NO_GITHUB_FAST_PATH|PYTHON_DOWNLOADS|PYTHON_INSTALL_(DIR|MIRROR))$"
 )
 _PYTHON_BUILDS = "https://github.com/astral-sh/python-build-standalone/releases/download"
 
 UV = find_uv_bin()
+_UMASK = os.umask(0o077)
+os.umask(_UMASK)
+
+
+def uv_cache() -> Path:
+    return cache_dir() / "unpacked"
 
 
 def write_lines(path: Path, lines: Sequence[str]) -> str:
@@ -58,7 +64,7 @@ class Uv:
             "index": [*indexes, {"url": sources.index_url or default_index(), "default": True}],
             "index-strategy": "unsafe-best-match" if sources.best_match else "first-index",
             # Not the user's cache: it can hold wheels that were built against CUDA torch.
-            "cache-dir": str(cache_dir() / "uv"),
+            "cache-dir": str(uv_cache()),
             **(options or {}),
         }
         with scratch_folder() as scratch:
@@ -70,6 +76,7 @@ class Uv:
                 env=_environment(sources) | dict(env or {}),
                 cwd=cwd or scratch,
                 on_line=_Progress(self.reporter).read,
+                umask=_UMASK & 0o022,  # installed files keep the modes that they got in the cache
             )
         if done.returncode:
             raise error_from(done.stdout, doing)

@@ -33,13 +33,15 @@ class Verification(Struct, frozen=True):
     env: dict[str, str] = {}  # laid over this process's environment
     gpu_absent: str = ""  # why the checks that need a GPU cannot run here; if empty, a missing GPU fails them
     leave_bytecode: bool = True  # of all that the checks import, which is what the application's first start needs
+    known: dict[str, Check] = {}  # earlier results that still hold, by id; these checks are not run again
 
 
 def verify(verification: Verification, reporter: Reporter) -> tuple[Check, ...]:
     """A check's detail has its reason on the first line. For a failure, the end of the output may follow."""
     probes = probes_for(verification)
     lacks_gpu = bool(verification.kernel_targets and verification.gpu_absent)
-    results = run_probes(verification, [probe for probe in probes if not (lacks_gpu and probe.needs_gpu)], reporter)
+    due = [probe for probe in probes if probe.id not in verification.known and not (lacks_gpu and probe.needs_gpu)]
+    results = verification.known | (run_probes(verification, due, reporter) if due else {})
     return tuple(results.get(probe.id) or Check(probe.id, "not-run", verification.gpu_absent) for probe in probes)
 
 

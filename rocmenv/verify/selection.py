@@ -15,6 +15,8 @@ from rocmenv.verify.child import check_detail
 _COMPILING = 300  # seconds, where a first use compiles kernels or reads gigabytes from a cold network disk
 _PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
+Affected = Literal["all", "application", "none"]  # the checks whose results a change puts in doubt
+
 
 class Expected(Struct, frozen=True):
     """What the probes hold the environment to."""
@@ -65,6 +67,12 @@ def app_probes(checks: Sequence[ProfileCheck], stack: Sequence[Probe]) -> list[P
         )
         for check in checks
     ]
+
+
+def still_valid(earlier: Sequence[Check], affected: Affected, app_checks: Sequence[ProfileCheck]) -> dict[str, Check]:
+    """The earlier results that a change leaves standing, by id."""
+    of_app = {id for check in app_checks for id in (check.id, f"app-{check.id}")} if affected == "application" else ()
+    return {check.id: check for check in earlier if affected != "all" and check.id not in of_app}
 
 
 def _numerics(ready: str) -> list[Probe]:

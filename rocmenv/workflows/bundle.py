@@ -37,10 +37,10 @@ class Bundled(Struct, frozen=True):
     bytes: int
 
 
-def bundle(link: Path, output: Path, session: Session) -> Bundled:
+def bundle(venv: Path, output: Path, session: Session) -> Bundled:
     if os.path.lexists(output) and (not output.is_dir() or (os.listdir(output) and not is_bundle(output))):
         raise UsageError("not-our-folder", f"{output} exists, and may hold your files.", "Choose another with -o.")
-    snapshot = take_snapshot(link, session)
+    snapshot = take_snapshot(venv, session)
     snapshot = dataclasses.replace(snapshot, lock=with_mirrored_urls(snapshot.lock, session))
     output.parent.mkdir(parents=True, exist_ok=True)
     # Inside a folder that is there already, since it may be a mounted disk.
@@ -49,7 +49,7 @@ def bundle(link: Path, output: Path, session: Session) -> Bundled:
         _fill(draft, snapshot)
         size = sum(path.lstat().st_size for path in draft.rglob("*"))
         _move_in(draft, output, Path(landing, "old"))
-    return Bundled(str(output), name_of(link), snapshot.lock.tool.gpus, len(snapshot.lock.packages), size)
+    return Bundled(str(output), name_of(venv), snapshot.lock.tool.gpus, len(snapshot.lock.packages), size)
 
 
 def _move_in(draft: Path, output: Path, aside: Path) -> None:

@@ -12,18 +12,19 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.requirements import glob_matches
 from rocmenv.base.results import Check, Reporter
-from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile
 from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.catalog.settings import RunSetting
+from rocmenv.environment.environment import LOCK_NAME
 from rocmenv.environment.locate import name_of
-from rocmenv.environment.receipt import LOCK_NAME, Receipt, Setting, SettingState, Status, write_receipt
+from rocmenv.environment.receipt import Receipt, Setting, SettingState, Status, write_receipt
 from rocmenv.environment.variables import run_environ, write_hook
 from rocmenv.locks.format import as_text, read_lock, with_variables
 from rocmenv.plan.conditions import ProfileContext, holds, next_steps, profile_context
 from rocmenv.session import Session
 from rocmenv.verify.runner import Verification, not_run, verify
+from rocmenv.verify.selection import Affected, still_valid
 from rocmenv.workflows.result import SetupResult, result_of
 from rocmenv.workflows.state import (
     GPU_ABSENT,
@@ -35,12 +36,12 @@ from rocmenv.workflows.state import (
 )
 
 
-def receipt_context(link: Path, venv: Path, receipt: Receipt, session: Session) -> ProfileContext:
+def receipt_context(path: Path, venv: Path, receipt: Receipt, session: Session) -> ProfileContext:
     return profile_context(
         session.catalog,
         receipt.candidate,
         receipt.hardware,
-        env=name_of(link),
+        env=name_of(path),
         venv=venv,
         checkout=Path(receipt.checkout) if receipt.checkout else None,
         checks=receipt.checks,
@@ -48,21 +49,29 @@ def receipt_context(link: Path, venv: Path, receipt: Receipt, session: Session) 
     )
 
 
-def run_checks(link: Path, venv: Path, receipt: Receipt, session: Session, *, run: bool) -> Receipt:
-    """The receipt with its checks, status and next steps. Without `run`, each check is recorded as not run."""
+def run_checks(
+    path: Path, venv: Path, receipt: Receipt, session: Session, *, run: bool, which: Affected = "all"
+) -> Receipt:
+    """The receipt with its checks, status and next steps. Without `run`, each check is recorded as not run.
+
+    Checks other than `which` keep the results that the receipt has.
+    """
     app = recorded_profile(session.catalog.profiles, receipt.app)
+    known = still_valid(receipt.checks, which, app.checks if app else ())
 
     def run_with(variant: Receipt) -> tuple[Check, ...]:
-        return verify(_verification(venv, variant, app, session), session.reporter)
+        return verify(replace(_verification(venv, variant, app, session), known=known), session.reporter)
 
-    if run:
+    if run and which != "all":
+        receipt = replace(receipt, checks=run_with(receipt))
+    elif run:
         session.reporter.step("Checking that it works")
         app_checks = [check.id for check in app.checks] if app else []
         receipt = try_settings(venv, receipt, run_with, app_checks, session.reporter)
     else:
         receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, session), "--no-verify"))
     receipt = with_warnings(replace(receipt, status=_status(receipt.checks)), session.catalog)
-    steps = next_steps(app, receipt_context(link, link, receipt, session)) if app else ()
+    steps = next_steps(app, receipt_context(path, path, receipt, session)) if app else ()
     return replace(receipt, next_steps=steps)
 
 
@@ -87,42 +96,42 @@ def _status(checks: tuple[Check, ...]) -> Status:
     return "verified" if statuses == {"passed"} else "unverified"
 
 
-def check_failure(link: Path, receipt: Receipt, *, replaced: bool, next_stack: str = "") -> RocmenvError | None:
+def check_failure(path: Path, receipt: Receipt, *, replaced: bool, next_stack: str = "") -> RocmenvError | None:
     """The error for a receipt's failed checks; None if none failed."""
     failed = _failed(receipt)
     if not failed:
         return None
     if replaced:
-        hint = f"The environment is kept, so `rocmenv doctor {shlex.quote(name_of(link))}` can look for the cause."
+        hint = f"The environment is kept, so `rocmenv doctor {shlex.quote(name_of(path))}` can look for the cause."
     else:
         hint = "The earlier environment is unchanged. With --no-verify, the new one would replace it all the same."
     summary = f"{'This check' if len(failed) == 1 else 'These checks'} failed: {', '.join(failed)}."
     return RocmenvError("check-failed", summary, f"{hint} {next_stack}".strip())
 
 
-def report_unchanged(link: Path, venv: Path, previous: Receipt, options: SetupOptions, session: Session) -> SetupResult:
+def report_unchanged(path: Path, previous: Receipt, options: SetupOptions, session: Session) -> SetupResult:
     """Where every package stays, bring the settings up to date and run the checks that are left."""
-    receipt, warnings = with_catalog_settings(previous, session.catalog, previous.settings), []
+    venv, receipt, warnings = path.resolve(), with_catalog_settings(previous, session.catalog, previous.settings), []
     is_changed = receipt.env != previous.env
     if options.dry_run:
-        return result_of("planned" if is_changed else "unchanged", link, receipt, session.config)
+        return result_of("planned" if is_changed else "unchanged", path, receipt, session.config)
     if is_changed and not os.access(venv, os.W_OK):  # a compute node may only read it
         warnings.append("Its run-time settings are out of date. Run this setup where the environment can be written.")
         session.reporter.note(f"warning: {warnings[0]}")
         receipt, is_changed = previous, False
     if is_changed:
-        options.approve(result_of("planned", link, receipt, session.config))
+        options.approve(result_of("planned", path, receipt, session.config))
         _write_variables(venv, receipt)
-        receipt = run_checks(link, venv, receipt, session, run=False)
+        receipt = run_checks(path, venv, receipt, session, run=False)
         write_receipt(venv, receipt)
     if options.verify and has_checks_left(receipt, session, venv):
-        receipt = run_checks(link, venv, receipt, session, run=True)
+        receipt = run_checks(path, venv, receipt, session, run=True)
     receipt = with_warnings(receipt, session.catalog)
     with contextlib.suppress(OSError):
         write_receipt(venv, receipt)
-    error = check_failure(link, receipt, replaced=True)
+    error = check_failure(path, receipt, replaced=True)
     return result_of(
-        "installed" if is_changed else "unchanged", link, receipt, session.config, warnings=warnings, error=error
+        "installed" if is_changed else "unchanged", path, receipt, session.config, warnings=warnings, error=error
     )
 
 
@@ -202,8 +211,8 @@ def _settings_context(receipt: Receipt, catalog: Catalog) -> ProfileContext:
 
 
 def _write_variables(venv: Path, receipt: Receipt) -> None:
-    """Makes the hook and the generation's lock agree with the receipt."""
-    write_hook(venv, Venv(venv).site_for(receipt.candidate.python), receipt)
+    """Makes the hook and the environment's lock agree with the receipt."""
+    write_hook(venv, receipt)
     if (path := venv / LOCK_NAME).exists():
         lock = read_lock(path)
         replace_file(path, as_text(replace(lock, tool=with_variables(lock.tool, receipt))))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -12,13 +12,13 @@ from rocmenv.base.errors import NetworkError, RocmenvError
 from rocmenv.base.venv import Venv
 from rocmenv.builds.jobs import with_own_wheels
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.environment.generations import Generations
+from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import own_receipt
 from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions_in
 from rocmenv.install.resolution import Resolution
 from rocmenv.install.search import Search
 from rocmenv.installables.base import Installable, Recorded
-from rocmenv.installables.installed import Kept, has_credentials, record_additions, users_packages
+from rocmenv.installables.installed import Kept, direct_names, has_credentials, record_additions, users_packages
 from rocmenv.installables.project import open_installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.bitsandbytes import BITSANDBYTES, rerouted
@@ -45,51 +45,51 @@ from rocmenv.workflows.transaction import Proposal, change_environment
 
 
 def resolve_request(
-    request: Request, generations: Generations, options: SetupOptions, session: Session
+    request: Request, environment: Environment, options: SetupOptions, session: Session
 ) -> Proposal | None:
-    generations.require_free()
-    venv = generations.current
+    environment.require_free()
+    venv = environment.present
     previous = read_receipt(venv) if venv else None
     if venv and previous and is_as_asked(request, venv, previous, options, session):
         if not (damage := find_damage(venv, previous)):
             return None  # another run has just done the work
         if Venv(venv).python.exists() and Path(previous.checkout or "/").exists():
             session.reporter.note(f"Repairing the environment: {'; '.join(damage)}.")
-            return resolve_recorded(generations, options, session)
-    goal = _select_goal(request, generations, previous, options, session)
+            return resolve_recorded(environment, options, session)
+    goal = _select_goal(request, environment, previous, options, session)
     warnings = () if goal.explicit_gpu else host_warnings(session)
     installable = open_installable(goal, session)
     staying = previous if previous and not options.upgrade and satisfies_options(previous, goal.wishes) else None
-    return resolve_installable(installable, _candidates(installable, staying), generations, options, session, warnings)
+    return resolve_installable(installable, _candidates(installable, staying), environment, options, session, warnings)
 
 
 def add(
-    link: Path, lines: Sequence[str], files: Sequence[Path], options: SetupOptions, session: Session
+    path: Path, lines: Sequence[str], files: Sequence[Path], options: SetupOptions, session: Session
 ) -> SetupResult:
     """`rocmenv add`: the same environment, with more packages."""
-    generations = Generations(link)
-    own_receipt(generations)
+    environment = Environment(path)
+    own_receipt(environment)
     adding = read_requirement_lines(lines, session, files=files).recipe
-    return change_environment(generations, partial(resolve_recorded, adding=adding), options, session)
+    return change_environment(environment, partial(resolve_recorded, adding=adding), options, session)
 
 
 def resolve_recorded(
-    generations: Generations, options: SetupOptions, session: Session, adding: RequirementSet | None = None
+    environment: Environment, options: SetupOptions, session: Session, adding: RequirementSet | None = None
 ) -> Proposal | None:
     """Resolve the same application, on the same stack."""
-    previous = own_receipt(generations)
-    goal, candidate = recorded_goal(previous, generations), previous.candidate
+    previous = own_receipt(environment)
+    goal, candidate = recorded_goal(previous, environment), previous.candidate
     must_read_again = previous.lost_credentials and previous.request.kind in ("folder", "requirements")
     installable = open_installable(goal, session) if must_read_again else Recorded(previous, goal, session)
-    if BITSANDBYTES not in versions_in(generations.current):  # one that is installed is doctor's to replace
+    if BITSANDBYTES not in versions_in(environment.present):  # one that is installed is doctor's to replace
         candidate = rerouted(session.catalog, candidate, previous.wishes.bitsandbytes)
-    return resolve_installable(installable, [candidate], generations, options, session, adding=adding, rerank=False)
+    return resolve_installable(installable, [candidate], environment, options, session, adding=adding, rerank=False)
 
 
 def resolve_installable(
     installable: Installable,
     candidates: Iterable[Candidate],
-    generations: Generations,
+    environment: Environment,
     options: SetupOptions,
     session: Session,
     warnings: tuple[str, ...] = (),
@@ -101,12 +101,18 @@ def resolve_installable(
 
     With `rerank`, a package's pin on torch may lead to a stack that is not among the candidates.
     """
-    goal, adding, venv = installable.goal, adding or RequirementSet(), generations.current or generations.foreign
+    goal, adding, venv = installable.goal, adding or RequirementSet(), environment.present
     previous, before = read_receipt(venv) if venv else None, versions_in(venv)
-    kept = users_packages(venv, previous, adding, session, upgrade=options.upgrade) if before and venv else Kept()
     asked = RequirementSet(requirements=() if goal.wishes.bitsandbytes == "auto" else (BITSANDBYTES,))
 
+    @cache
+    def kept_on(python: str) -> Kept:
+        if not (venv and before):
+            return Kept()
+        return users_packages(venv, previous, adding, session, python, upgrade=options.upgrade, repair=options.repair)
+
     def requirements(candidate: Candidate) -> RequirementSet:
+        kept = kept_on(candidate.python)
         whole = merge_requirements(installable.requirements(candidate), kept.added, adding, kept.recipe, asked)
         return with_own_wheels(whole, candidate, session.reporter)
 
@@ -118,6 +124,7 @@ def resolve_installable(
         session=session,
         interpreters=goal.interpreters,
         preferences={} if options.upgrade else before,
+        installed=before,
         may_download=not (options.dry_run or options.repair),
         refresh=options.upgrade,
         require=readiness.require,
@@ -125,6 +132,9 @@ def resolve_installable(
     resolution = search.resolve_first(
         candidates, requirements, with_torch if rerank and not goal.wishes.torch else None
     )
+    kept = kept_on(resolution.candidate.python)
+    locked = tuple(package for package in resolution.locked if package.name not in kept.left_alone)
+    resolution = replace(resolution, locked=locked, left_alone=kept.left_alone)
     receipt = with_resolution(_draft_receipt(installable, resolution.candidate, session), resolution, session.catalog)
     receipt = record_additions(receipt, kept, adding, before)
     differs = options.repair or difference_between(before, resolution.packages)
@@ -135,33 +145,35 @@ def resolve_installable(
         receipt=receipt,
         warnings=(*warnings, *readiness.warnings(resolution)),
         prepare=installable.prepare,
+        again=frozenset({*kept.again, *direct_names(adding)}),
+        refresh=options.repair or not isinstance(installable, Recorded),
         other_candidates=partial(installable.candidates, replace(goal.wishes, rocm="", torch="")),
     )
 
 
 def _select_goal(
-    request: Request, generations: Generations, previous: Receipt | None, options: SetupOptions, session: Session
+    request: Request, environment: Environment, previous: Receipt | None, options: SetupOptions, session: Session
 ) -> Goal:
     """What the command line asks for. Whatever it leaves unsaid stays as it was."""
     if previous and satisfies_request(previous, request):
         specifier = request.specifier if options.upgrade else request.specifier or previous.request.specifier
         request = replace(previous.request, specifier=specifier)
     hardware, explicit = select_hardware(options.gpu, previous, session)
-    require_usable_path(generations.link, on_gpu=bool(hardware.targets))
+    require_usable_path(environment.path, on_gpu=bool(hardware.targets))
     if previous and set(previous.hardware.targets) != set(hardware.targets) and (explicit or hardware.targets):
         was, now = (", ".join(each.targets) or "the CPU" for each in (previous.hardware, hardware))
         session.reporter.note(f"The environment was built for {was}, so it is planned anew for {now}.")
-    wishes, interpreters = with_interpreters(stack_request(options, previous), generations.current)
+    wishes, interpreters = with_interpreters(stack_request(options, previous), environment.present)
     return Goal(request=request, hardware=hardware, explicit_gpu=explicit, wishes=wishes, interpreters=interpreters)
 
 
-def recorded_goal(receipt: Receipt, generations: Generations) -> Goal:
+def recorded_goal(receipt: Receipt, environment: Environment) -> Goal:
     return Goal(
         request=receipt.request,
         hardware=receipt.hardware,
         explicit_gpu=receipt.explicit_gpu,
         wishes=receipt.wishes,
-        interpreters=interpreters_for(generations.current),
+        interpreters=interpreters_for(environment.present),
         guard=receipt.guard,
     )
 

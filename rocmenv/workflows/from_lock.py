@@ -12,7 +12,7 @@ from rocmenv.base.venv import Venv
 from rocmenv.builds.compile import glibc_allows
 from rocmenv.catalog.profile_schema import Profile
 from rocmenv.catalog.rules import Rules
-from rocmenv.environment.generations import Generations
+from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions_in
 from rocmenv.install.resolution import Resolution
 from rocmenv.install.resolver import reject_cuda
@@ -40,14 +40,14 @@ from rocmenv.workflows.transaction import Proposal
 
 
 def resolve_lock(
-    request: Request, generations: Generations, options: SetupOptions, session: Session
+    request: Request, environment: Environment, options: SetupOptions, session: Session
 ) -> Proposal | None:
     """Propose what a lock holds. None if the environment already holds it."""
-    generations.require_free()
-    venv, path, rules = generations.current, Path(request.paths[0]), session.catalog.rules
+    environment.require_free()
+    venv, path, rules = environment.present, Path(request.paths[0]), session.catalog.rules
     previous = read_receipt(venv) if venv else None
     lock = with_mirrored_urls(read_valid_lock(path, rules), session)
-    goal = _select_goal(request, lock.tool, generations, previous, options, session)
+    goal = _select_goal(request, lock.tool, environment, previous, options, session)
     if venv and previous and satisfies_request(previous, request) and not changed_inputs(previous):
         goal, damage = replace(goal, request=previous.request), find_damage(venv, previous)
         if not (damage or options.repair or "/" in options.python):
@@ -56,7 +56,7 @@ def resolve_lock(
             session.reporter.note(f"Repairing the environment: {'; '.join(damage)}.")
         # Installing the lock once more would lose whatever the user has added.
         if _has_additions(venv, previous, lock, rules) and "/" not in options.python:
-            return resolve_recorded(generations, options, session)
+            return resolve_recorded(environment, options, session)
 
     tool, checkout = lock.tool, checkout_path(lock, goal.request.checkout)
     resolution = resolution_of(with_checkout_at(lock, tool.checkout, checkout) if tool.checkout and checkout else lock)
@@ -64,7 +64,7 @@ def resolve_lock(
     reject_cuda(resolution.locked, rules)
     python = adopted = goal.interpreters.get(tool.candidate.python)
     if tool.python and "/" not in options.python:
-        python, adopted = path.parent / tool.python, generations.brought / tool.python  # copied there by `prepare`
+        python, adopted = path.parent / tool.python, environment.brought / tool.python  # copied there by `prepare`
     readiness, resolution = Readiness(goal.hardware, options, session), replace(resolution, python=python)
     readiness.require(resolution)
     warnings = [] if goal.explicit_gpu else list(host_warnings(session))
@@ -73,25 +73,25 @@ def resolve_lock(
         warnings.append(f"This rocmenv has no profile {tool.app}, so its files and checks are left out.")
     return Proposal(
         resolution=replace(resolution, python=adopted),
-        receipt=_draft_receipt(goal, tool, resolution, checkout, generations, session),
+        receipt=_draft_receipt(goal, tool, resolution, checkout, environment, session),
         warnings=(*warnings, *readiness.warnings(resolution)),
-        prepare=partial(_prepare, tool, path, checkout, generations, session),
+        prepare=partial(_prepare, tool, path, checkout, environment, session),
     )
 
 
 def _select_goal(
     request: Request,
     tool: LockMetadata,
-    generations: Generations,
+    environment: Environment,
     previous: Receipt | None,
     options: SetupOptions,
     session: Session,
 ) -> Goal:
     hardware, explicit = _select_hardware(tool, options.gpu, previous, session)
-    require_usable_path(generations.link, on_gpu=bool(tool.gpus))
+    require_usable_path(environment.path, on_gpu=bool(tool.gpus))
     bitsandbytes = options.bitsandbytes or tool.bitsandbytes
     asked = StackRequest(python=options.python, rocm=options.rocm, torch=options.torch, bitsandbytes=bitsandbytes)
-    wishes, interpreters = with_interpreters(asked, generations.current)
+    wishes, interpreters = with_interpreters(asked, environment.present)
     _require_options_met(tool, wishes, upgrade=options.upgrade)
     return Goal(request=request, hardware=hardware, explicit_gpu=explicit, wishes=wishes, interpreters=interpreters)
 
@@ -120,7 +120,7 @@ def _draft_receipt(
     tool: LockMetadata,
     resolution: Resolution,
     checkout: Path | None,
-    generations: Generations,
+    environment: Environment,
     session: Session,
 ) -> Receipt:
     receipt = Receipt(
@@ -135,7 +135,7 @@ def _draft_receipt(
         packages=(),
         guard=tool.guard,
         wsl_env=wsl_variables(goal.hardware, tool.candidate.override, session.machine),
-        app=str(_profile_path(tool.profile, generations)) if tool.profile else tool.app,
+        app=str(_profile_path(tool.profile, environment)) if tool.profile else tool.app,
         checkout=str(checkout or ""),
         inputs={goal.request.paths[0]: ""},
     )
@@ -143,19 +143,19 @@ def _draft_receipt(
     return replace(receipt, guarded=(*resolution.stack_names, *tool.guarded))
 
 
-def _profile_path(profile: Profile, generations: Generations) -> Path:
+def _profile_path(profile: Profile, environment: Environment) -> Path:
     """Where a lock's own profile is kept: under its hash, since `rollback` may return to another."""
-    return generations.brought / "profiles" / f"{hashlib.sha256(as_toml(profile).encode()).hexdigest()[:12]}.toml"
+    return environment.brought / "profiles" / f"{hashlib.sha256(as_toml(profile).encode()).hexdigest()[:12]}.toml"
 
 
-def _prepare(tool: LockMetadata, path: Path, checkout: Path | None, generations: Generations, session: Session) -> None:
+def _prepare(tool: LockMetadata, path: Path, checkout: Path | None, environment: Environment, session: Session) -> None:
     if tool.checkout and checkout:
         obtain_checkout(tool.checkout, checkout, session)
     if tool.profile:
-        replace_file(_profile_path(tool.profile, generations), as_toml(tool.profile))
+        replace_file(_profile_path(tool.profile, environment), as_toml(tool.profile))
     if tool.python:
-        take_over_bundle(path.parent, generations.brought)
-        session.reporter.note(f"rocmenv itself will be {Venv(generations.link).scripts / LAUNCHER}.")
+        take_over_bundle(path.parent, environment.brought)
+        session.reporter.note(f"rocmenv itself will be {Venv(environment.path).scripts / LAUNCHER}.")
 
 
 def _build_file(project: Path) -> Path:

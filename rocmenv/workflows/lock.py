@@ -20,9 +20,9 @@ from rocmenv.base.venv import Venv
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.distributions import Distribution, read_distributions
-from rocmenv.environment.generations import Generations
+from rocmenv.environment.environment import LOCK_NAME, Environment
 from rocmenv.environment.locate import name_of, own_receipt
-from rocmenv.environment.receipt import LOCK_NAME, Receipt, drift
+from rocmenv.environment.receipt import Receipt, drift
 from rocmenv.install.installer import Installer
 from rocmenv.install.lockfile import File, files_of, map_files, needs_build
 from rocmenv.install.resolver import reject_cuda
@@ -30,6 +30,7 @@ from rocmenv.installables.request import BUNDLE_LOCK
 from rocmenv.locks import entries
 from rocmenv.locks.checkout import recorded_checkout
 from rocmenv.locks.format import Lock, LockMetadata, as_text, read_lock, resolution_of
+from rocmenv.locks.origins import installed_origins
 from rocmenv.locks.portable import TOOL
 from rocmenv.session import Session
 
@@ -45,12 +46,12 @@ class Written(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
-def write_lock(link: Path, output: Path, session: Session) -> Written:
+def write_lock(venv: Path, output: Path, session: Session) -> Written:
     """Write the lock of an environment, with the wheels that no index has in a folder beside it."""
     output = output / "pylock.toml" if output.is_dir() else output
     _require_writable(output)
     previous = read_text(output) if output.exists() else ""
-    snapshot, folder = take_snapshot(link, session), output.with_name(f"{output.stem}-wheels")
+    snapshot, folder = take_snapshot(venv, session), output.with_name(f"{output.stem}-wheels")
     tool = snapshot.lock.tool
     with ThreadPoolExecutor(4) as pool:
         portable = list(pool.map(partial(_make_portable, snapshot), snapshot.lock.packages))
@@ -170,22 +171,21 @@ def _builds_without_stack(snapshot: Snapshot, package: Package) -> bool:
     )
     with contextlib.suppress(RocmenvError), scratch_folder() as scratch:
         installer.create(scratch / "venv", "trial")
-        installer.install_locked(bare, scratch / "venv")
+        installer.link_packages(bare, [package], (), scratch / "venv")
         return True
     return False
 
 
-def take_snapshot(link: Path, session: Session) -> Snapshot:
-    receipt, venv = own_receipt(Generations(link)), link.resolve()
+def take_snapshot(venv: Path, session: Session) -> Snapshot:
+    receipt = own_receipt(Environment(venv))
     if changes := drift(venv, receipt):
-        hint = f"`rocmenv doctor {shlex.quote(name_of(link))} --fix` repairs it."
-        raise RocmenvError("damaged-environment", f"{name_of(link)} has changed: {'; '.join(changes)}.", hint)
+        hint = f"`rocmenv doctor {shlex.quote(name_of(venv))} --fix` repairs it."
+        raise RocmenvError("damaged-environment", f"{name_of(venv)} has changed: {'; '.join(changes)}.", hint)
     built = read_lock(venv / LOCK_NAME)
     installed = {found.name: found for found in read_distributions(Venv(venv).site_packages)}
-    versions = {package.name: package.version for package in receipt.packages}
-    ours = [
-        entries.with_commit(it, installed[it.name]) for it in built.packages if _is_as_built(it, versions, installed)
-    ]
+    # The user's own build of the same version may have taken the place of anything but the stack.
+    as_built = {*installed_origins(venv, receipt, installed.values()), *built.tool.stack} & installed.keys()
+    ours = [entries.with_commit(it, installed[it.name]) for it in built.packages if it.name in as_built]
     known = {package.name for package in (*ours, built.tool.shim) if package}
     others = [found for name, found in installed.items() if name not in known]
     with ThreadPoolExecutor(8) as pool:
@@ -194,12 +194,6 @@ def take_snapshot(link: Path, session: Session) -> Snapshot:
     lock = Lock(packages, _with_profile(_with_outside(built.tool, outside, ours), receipt, session))
     reject_cuda(resolution_of(lock).locked, session.catalog.rules)
     return Snapshot(venv, lock, installed, session)
-
-
-def _is_as_built(package: Package, versions: dict[str, str], installed: dict[str, Distribution]) -> bool:
-    """Whether setup's copy is still installed. A user's clone or wheel of the same version may have replaced it."""
-    found = installed.get(package.name)
-    return bool(found and found.version == versions.get(found.name) and (package.is_direct or not found.direct_url))
 
 
 def _with_outside(tool: LockMetadata, outside: list[Package], ours: list[Package]) -> LockMetadata:

@@ -1,5 +1,7 @@
 """`rocmenv list`, `remove` and `rollback`."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
@@ -7,12 +9,13 @@ from msgspec import Struct
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.locking import in_use
 from rocmenv.base.results import Reporter
-from rocmenv.environment.cleanup import clean_up, clear_store, previous_of
-from rocmenv.environment.generations import ORIGINAL, Generations
-from rocmenv.environment.locate import name_of, not_ours, own_receipt
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.environment.environment import Environment
+from rocmenv.environment.locate import name_of, not_ours, own_receipt, register
 from rocmenv.environment.receipt import Package, drift, versions_in
-from rocmenv.environment.user_files import carry_over
+from rocmenv.environment.undo import delete_environment, last_change, roll_back, touched_by
 from rocmenv.workflows.result import Difference, difference_between
+from rocmenv.workflows.users import others_warnings, stack_question
 
 
 class Listed(Struct, frozen=True, kw_only=True):
@@ -25,21 +28,21 @@ class Listed(Struct, frozen=True, kw_only=True):
     status: str  # the receipt's, `changed`, or the id of the error that reading the receipt gave
 
 
-def listed(generations: Generations) -> Listed:
-    link = generations.link
+def listed(environment: Environment) -> Listed:
+    path = environment.path
     try:
-        receipt = own_receipt(generations)
+        receipt = own_receipt(environment)
     except RocmenvError as error:
-        return Listed(name=name_of(link), path=str(link), status=error.id)
+        return Listed(name=name_of(path), path=str(path), status=error.id)
     release, stack = receipt.candidate.release, receipt.candidate.stack
     return Listed(
-        name=name_of(link),
-        path=str(link),
+        name=name_of(path),
+        path=str(path),
         application=f"{release.name} {release.version}".strip(),
         torch=stack.label,
         python=receipt.candidate.python,
         gpus=receipt.hardware.targets,
-        status="changed" if drift(link, receipt) else receipt.status,
+        status="changed" if drift(path, receipt) else receipt.status,
     )
 
 
@@ -48,24 +51,22 @@ class Removed(Struct, frozen=True):
     kept: tuple[str, ...]  # folders that hold the user's own files
 
 
-def remove(link: Path, reporter: Reporter) -> Removed:
-    """The link may be gone already: deleted by the user, or by a removal that was cut short."""
-    generations = Generations(link)
-    if not generations.is_managed and (link.exists() or link.is_symlink()):
-        raise not_ours(generations)
-    with generations.locked(reporter):
-        if any(map(in_use, generations.all())):
-            raise RocmenvError("in-use", f"A running process is using {name_of(link)}.", "Stop it, then try again.")
-        checkout = _checkout_of(generations)
-        generations.settle()
-        link.unlink(missing_ok=True)
-        kept = clear_store(generations)
-    return Removed(str(link), (*map(str, kept), *checkout))
+def remove(path: Path, reporter: Reporter) -> Removed:
+    """Delete an environment. Its folder may be gone already: deleted by the user, or by a removal cut short."""
+    environment = Environment(path)
+    if not environment.is_managed and os.path.lexists(path):
+        raise not_ours(environment)
+    with environment.locked(reporter):
+        if path.exists() and in_use(path):
+            raise RocmenvError("in-use", f"A running process is using {name_of(path)}.", "Stop it, then try again.")
+        checkout = _checkout_of(environment)
+        kept = delete_environment(environment)
+    return Removed(str(path), (*map(str, kept), *checkout))
 
 
-def _checkout_of(generations: Generations) -> list[str]:
+def _checkout_of(environment: Environment) -> list[str]:
     try:
-        return list(filter(None, [own_receipt(generations).checkout]))
+        return list(filter(None, [own_receipt(environment).checkout]))
     except RocmenvError:
         return []  # a damaged receipt must not block the removal
 
@@ -76,25 +77,22 @@ class RolledBack(Struct, frozen=True):
     difference: tuple[Difference, ...]
 
 
-def rollback(link: Path, reporter: Reporter) -> RolledBack:
-    generations = Generations(link)
-    own_receipt(generations)
-    with generations.locked(reporter):
-        before = versions_in(link)
-        _step_back(generations)
-        after = (Package(*item) for item in versions_in(link).items())
-        return RolledBack(name_of(link), str(link), difference_between(before, after))
-
-
-def _step_back(generations: Generations) -> None:
-    current, previous = generations.current, previous_of(generations)
-    if not (current and previous):
-        hint = "Each setup, upgrade, `add` or repair keeps the state before it, and no older one."
-        raise RocmenvError("nothing-earlier", f"{name_of(generations.link)} has no earlier state to go back to.", hint)
-    if previous.name == ORIGINAL:
-        generations.restore_original()
-        clear_store(generations)
-    else:
-        carry_over(current, previous, current.name, own_receipt(generations).written)
-        generations.switch(previous)
-        clean_up(generations)
+def rollback(path: Path, reporter: Reporter, consent: Callable[[str], None]) -> RolledBack:
+    """Undo the last change, which may itself be a rollback."""
+    environment = Environment(path)
+    if not (environment.is_managed or last_change(environment)):
+        own_receipt(environment)
+    with environment.locked(reporter):
+        if not (record := last_change(environment)):
+            hint = "Each setup, upgrade, `add` or repair keeps the state before it, and no older one."
+            raise RocmenvError("nothing-earlier", f"{name_of(path)} has no earlier state to go back to.", hint)
+        before = versions_in(path)
+        replaced = before.keys() & touched_by(record).packages
+        for warning in others_warnings(environment, replaced):
+            reporter.note(f"warning: {warning}")
+        if question := stack_question(environment, replaced, Catalog()):
+            consent(question)
+        roll_back(environment, record)
+        register(path)
+        after = [Package(*item) for item in versions_in(path).items()]
+        return RolledBack(name_of(path), str(path), difference_between(before, after, replaced))

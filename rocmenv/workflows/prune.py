@@ -1,6 +1,7 @@
-"""`rocmenv prune`: old generations, and downloads that no environment needs."""
+"""`rocmenv prune`: what changes have replaced, and downloads that no environment needs."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,59 +13,53 @@ from rocmenv.base.files import cache_dir, scratch_root
 from rocmenv.base.locking import in_use
 from rocmenv.base.results import Reporter
 from rocmenv.config.config import IndexConfig
-from rocmenv.environment.cleanup import clear_store, delete_generation, is_wanted, outdated, previous_of
-from rocmenv.environment.generations import ORIGINAL, Generations
+from rocmenv.environment.environment import LOCK_NAME, Environment
+from rocmenv.environment.journal import FILES
 from rocmenv.environment.locate import known_environments, registered, unregister
-from rocmenv.environment.receipt import LOCK_NAME
+from rocmenv.environment.undo import clear_record, delete_environment, is_replaceable, last_change
 from rocmenv.indexes.wheel_cache import store_folder
 from rocmenv.locks.format import read_lock, resolution_of
 from rocmenv.uv.runner import Uv
 
 
 class Pruned(Struct, frozen=True):
-    copies: tuple[str, ...]
+    copies: tuple[str, ...]  # records of what changes replaced
     downloads: tuple[str, ...]
-    kept: tuple[str, ...]  # what is left of copies in which the user has files
+    kept: tuple[str, ...]  # what is left of records in which the user has files
 
 
-def prune(links: list[Path], reporter: Reporter, *, everything: bool) -> Pruned:
-    """`everything` adds the copies that `rollback` needs, and the whole cache but for compiled wheels."""
+def prune(paths: list[Path], reporter: Reporter, *, everything: bool) -> Pruned:
+    """Free space. `everything` adds what `rollback` needs, and the whole cache but for compiled wheels."""
     before: list[Path] = []
-    for generations in map(Generations, links or registered()):
+    for environment in map(Environment, paths or registered()):
         try:
-            before += _prune_environment(generations, reporter, everything=everything)
+            before += _prune_environment(environment, reporter, everything=everything)
         except (RocmenvError, OSError) as error:
-            if links:
+            if paths:
                 raise
-            reporter.note(f"warning: {generations.link} is left alone: {error}")
-    downloads = [] if links else _prune_cache(reporter, everything=everything)
+            reporter.note(f"warning: {environment.path} is left alone: {error}")
+    downloads = [] if paths else _prune_cache(reporter, everything=everything)
     copies, kept = (tuple(str(path) for path in before if path.exists() == stays) for stays in (False, True))
     return Pruned(copies, tuple(downloads), kept)
 
 
-def _prune_environment(generations: Generations, reporter: Reporter, *, everything: bool) -> list[Path]:
-    if not generations.store.is_dir():
-        unregister(generations.link)
+def _prune_environment(environment: Environment, reporter: Reporter, *, everything: bool) -> list[Path]:
+    """Gives the records that it tried to delete."""
+    if not (environment.is_managed or environment.store.is_dir()):
+        unregister(environment.path)
         return []
-    with generations.locked(reporter):
-        return _prune_copies(generations, everything=everything)
-
-
-def _prune_copies(generations: Generations, *, everything: bool) -> list[Path]:
-    generations.settle()
-    if not generations.current:
-        before = generations.all()
-        clear_store(generations)
-        return before
-    unfinished = generations.unfinished()
-    for generation in unfinished:
-        generations.discard(generation)
-    further = (previous_of(generations), generations.store / ORIGINAL) if everything else ()
-    unwanted = (one for one in further if one and one.is_dir() and not is_wanted(generations, one))
-    old = dict.fromkeys([*outdated(generations), *unwanted])
-    for generation in old:
-        delete_generation(generation)
-    return [*unfinished, *old]
+    with environment.locked(reporter):
+        records = environment.records()
+        if not os.path.lexists(environment.path):
+            delete_environment(environment)
+            return records
+        if records and in_use(environment.path):
+            reporter.note(f"{environment.path} is left alone, since a running process may need its earlier files.")
+            return []
+        old = [record for record in records if everything or record != last_change(environment)]
+        for record in old:
+            clear_record(record, (lambda found: True) if everything else is_replaceable)
+        return old
 
 
 def _prune_cache(reporter: Reporter, *, everything: bool) -> list[str]:
@@ -78,7 +73,7 @@ def _prune_cache(reporter: Reporter, *, everything: bool) -> list[str]:
     needed = set() if everything else set(_needed())
     unused = [folder for folder in store_folder().iterdir() if folder.name not in needed]
     names = sorted(file.name for folder in unused for file in folder.glob("[!.]*") if file.is_file())
-    spent = ["builds/sdists", "builds/logs", *(("repacked", "indexes") if everything else ())]
+    spent = ["uv", "builds/sdists", "builds/logs", *(("repacked", "indexes") if everything else ())]
     for folder in (*unused, *abandoned, *(cache_dir() / name for name in spent)):
         shutil.rmtree(folder, ignore_errors=True)
     # uv keeps each wheel unpacked too, and can forget it only by name. Installed copies are not affected.
@@ -89,7 +84,8 @@ def _prune_cache(reporter: Reporter, *, everything: bool) -> list[str]:
 
 
 def _needed() -> Iterator[str]:
-    for generations in known_environments():
-        for generation in generations.all():
+    """The stored wheels of every environment's stack, and of the one that its rollback would bring back."""
+    for environment in known_environments():
+        for folder in (environment.path, *(record / FILES for record in environment.records())):
             with contextlib.suppress(RocmenvError):
-                yield from (file.stored for file in resolution_of(read_lock(generation / LOCK_NAME)).stack)
+                yield from (file.stored for file in resolution_of(read_lock(folder / LOCK_NAME)).stack)

@@ -1,4 +1,4 @@
-"""`doctor --fix`: a sound venv is built beside the broken one, which is never edited, and takes over its path."""
+"""`doctor --fix`: replaces what is wrong in a venv, whoever made it, and leaves the rest."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.venv import Venv
 from rocmenv.builds.toolchain import best_for, system_rocms
 from rocmenv.catalog.builds import Flaw
-from rocmenv.environment.generations import ORIGINAL, Generations
+from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions_in
 from rocmenv.installables.base import Installable, Recorded
 from rocmenv.installables.installed import open_venv
@@ -49,23 +49,25 @@ def repair_venv(venv: Path, repair: Repair, options: SetupOptions, session: Sess
     if repair.flaw:
         catalog = session.catalog.with_parts(bitsandbytes=with_flaw(session.catalog.bitsandbytes, repair.flaw))
         session = Session(catalog, session.config, session.reporter)
-    generations = Generations(venv if Generations(venv).is_managed else venv.resolve())
-    return change_environment(generations, partial(_resolve, repair), replace(options, repair=True), session)
+    environment = Environment(venv if Environment(venv).is_link else venv.resolve())
+    return change_environment(environment, partial(_resolve, repair), replace(options, repair=True), session)
 
 
 def setup_receipt(venv: Path) -> Receipt | None:
     """The receipt of an environment that setup made, whose guard a repair always keeps."""
-    receipt = read_receipt(venv) if Generations(venv).current else None
+    receipt = read_receipt(venv)
     return receipt if receipt and receipt.request.kind != "repair" else None
 
 
-def _resolve(repair: Repair, generations: Generations, options: SetupOptions, session: Session) -> Proposal | None:
-    if own := setup_receipt(generations.link):
-        return _resolve_own(own, repair, generations, options, session)
-    venv = generations.current or _foreign(generations)
-    receipt = read_receipt(venv) if generations.current else None
+def _resolve(repair: Repair, environment: Environment, options: SetupOptions, session: Session) -> Proposal | None:
+    if own := setup_receipt(environment.path):
+        return _resolve_own(own, repair, environment, options, session)
+    if not (venv := environment.present):
+        summary = f"{environment.path} is not a venv, so it can only be diagnosed."
+        raise RocmenvError("not-a-venv", summary, "Try `rocmenv setup`.")
+    receipt = read_receipt(venv)
     hardware, explicit = select_hardware(options.gpu, receipt, session)
-    require_usable_path(generations.link, on_gpu=bool(hardware.targets))
+    require_usable_path(environment.path, on_gpu=bool(hardware.targets))
     warnings = () if explicit else host_warnings(session)
     goal = Goal(
         request=Request(kind="repair"),
@@ -82,40 +84,40 @@ def _resolve(repair: Repair, generations: Generations, options: SetupOptions, se
         candidates = _ready_first(candidates, session)
     allowed = _only(candidates, lambda each: not (repair.other_release and each.stack.name == torch))
     explained = (_with_reasons(each, torch) for each in allowed)
-    return resolve_installable(installable, explained, generations, options, session, warnings)
+    return resolve_installable(installable, explained, environment, options, session, warnings)
 
 
 def _resolve_own(
-    receipt: Receipt, repair: Repair, generations: Generations, options: SetupOptions, session: Session
+    receipt: Receipt, repair: Repair, environment: Environment, options: SetupOptions, session: Session
 ) -> Proposal | None:
     options = replace(options, gpu=options.gpu or (None if receipt.hardware.targets else "cpu"))
     resolve = resolve_lock if receipt.request.kind == "lock" else resolve_request
     if set(select_hardware(options.gpu, receipt, session)[0].targets) != set(receipt.hardware.targets):
-        return resolve(receipt.request, generations, options, session)
+        return resolve(receipt.request, environment, options, session)
     stack = receipt.candidate.stack.name
-    if repair.other_release and versions_in(generations.current).get("torch") == stack:
+    if repair.other_release and versions_in(environment.present).get("torch") == stack:
         summary = f"The fault is in torch {stack} itself, so rebuilding the environment would not help."
         hint = "Set it up again with --rocm or --torch; see `rocmenv matrix`."
         raise RocmenvError("needs-another-stack", summary, hint)
     if repair.other_bitsandbytes:
-        return _resolve_sound_bitsandbytes(receipt, generations, options, session)
+        return _resolve_sound_bitsandbytes(receipt, environment, options, session)
     if receipt.request.kind == "lock" and not changed_inputs(receipt):  # its exact files, offline too
-        return resolve_lock(receipt.request, generations, options, session)
-    return resolve_recorded(generations, options, session)
+        return resolve_lock(receipt.request, environment, options, session)
+    return resolve_recorded(environment, options, session)
 
 
 def _resolve_sound_bitsandbytes(
-    receipt: Receipt, generations: Generations, options: SetupOptions, session: Session
+    receipt: Receipt, environment: Environment, options: SetupOptions, session: Session
 ) -> Proposal | None:
     """Resolve another release or a build on the same stack, or else the same application on another stack."""
     made, wishes = receipt.candidate, replace(receipt.wishes, bitsandbytes="auto")
-    goal = replace(recorded_goal(receipt, generations), wishes=wishes)
+    goal = replace(recorded_goal(receipt, environment), wishes=wishes)
     adding = RequirementSet(requirements=(BITSANDBYTES,) if receipt.wishes != wishes else ())
     same = _with_reasons(rerouted(session.catalog, made, "auto"), made.stack.name)
     if same.bitsandbytes and not (receipt.lost_credentials or _lacks_compiler(same, session)):
         recorded = Recorded(replace(receipt, wishes=wishes), goal, session)
         try:
-            return resolve_installable(recorded, [same], generations, options, session, adding=adding, rerank=False)
+            return resolve_installable(recorded, [same], environment, options, session, adding=adding, rerank=False)
         except RocmenvError as error:
             if error.id != "unsolvable":  # as when a package pins the flawed release
                 raise
@@ -127,7 +129,7 @@ def _resolve_sound_bitsandbytes(
     installable = open_installable(goal, session)
     candidates = _ready_first(_least_change_first(installable, made.python, made.stack.name), session)
     allowed = (_with_reasons(each, made.stack.name) for each in _only(candidates, lambda each: bool(each.bitsandbytes)))
-    return resolve_installable(installable, allowed, generations, options, session, adding=adding)
+    return resolve_installable(installable, allowed, environment, options, session, adding=adding)
 
 
 def _least_change_first(installable: Installable, python: str, torch: str) -> Iterator[Candidate]:
@@ -173,13 +175,3 @@ def _with_reasons(candidate: Candidate, torch: str) -> Candidate:
         why = f"torch {candidate.stack.name} is the least change that suits this GPU and these packages."
     kept = (reason for reason in candidate.reasons if reason.topic in ("rocm", "override", "bitsandbytes"))
     return replace(candidate, reasons=(Reason("torch", why), *kept))
-
-
-def _foreign(generations: Generations) -> Path:
-    link = generations.link
-    if not generations.foreign:
-        raise RocmenvError("not-a-venv", f"{link} is not a venv, so it can only be diagnosed.", "Try `rocmenv setup`.")
-    if (generations.store / ORIGINAL / "pyvenv.cfg").exists():
-        summary = f"{generations.store / ORIGINAL} still holds the venv that was here before an earlier repair."
-        raise RocmenvError("original-in-the-way", summary, "Delete or move that folder.")
-    return link

@@ -1,6 +1,6 @@
 """What setup, add and a repair report."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -47,6 +47,7 @@ class SetupResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: Status
     warnings: tuple[str, ...]
     next_steps: tuple[str, ...]
+    cautions: tuple[str, ...] = ()  # those of the warnings that are about the user's files and processes
     new_changes: tuple[Change, ...] = ()  # in a plan, those that the present environment does not have
     error: Problem | None = None
 
@@ -57,8 +58,8 @@ def result_of(
     receipt: Receipt,
     sources: IndexConfig,
     *,
-    difference: tuple[Difference, ...] = (),
     warnings: Iterable[str] = (),
+    cautions: tuple[str, ...] = (),
     error: RocmenvError | None = None,
 ) -> SetupResult:
     candidate, stack = receipt.candidate, receipt.candidate.stack
@@ -72,19 +73,25 @@ def result_of(
         reasons=candidate.reasons,
         packages=receipt.packages,
         changes=receipt.changes,
-        difference=difference,
+        difference=(),
         env=shown_variables(link, receipt),
         settings=receipt.settings,
         checks=receipt.checks,
         status=receipt.status,
-        warnings=(*candidate.warnings, *warnings, *(one.warning for one in receipt.settings if one.warning)),
+        warnings=(*candidate.warnings, *warnings, *cautions, *(one.warning for one in receipt.settings if one.warning)),
+        cautions=cautions,
         next_steps=() if error else receipt.next_steps,
         error=Problem.of(error) if error else None,
     )
 
 
-def difference_between(before: dict[str, str], after: Iterable[Package]) -> tuple[Difference, ...]:
-    """A local project's version is not known until it is built, and then counts as unchanged."""
+def difference_between(
+    before: dict[str, str], after: Iterable[Package], again: Collection[str] = ()
+) -> tuple[Difference, ...]:
+    """The packages whose versions differ, and those that are installed `again`.
+
+    A local project's version is not known until it is built, and then counts as unchanged.
+    """
     versions = {package.name: package.version or before.get(package.name, "") for package in after}
-    changed = (name for name in sorted({*before, *versions}) if before.get(name) != versions.get(name))
+    changed = (name for name in sorted(before | versions) if name in again or before.get(name) != versions.get(name))
     return tuple(Difference(name, before.get(name), versions.get(name)) for name in changed)

@@ -3,26 +3,26 @@
 from functools import partial
 from pathlib import Path
 
-from rocmenv.environment.generations import Generations
+from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import Request, read_receipt
 from rocmenv.session import Session
 from rocmenv.workflows.result import SetupResult, result_of
 from rocmenv.workflows.state import SetupOptions, find_damage, has_checks_left, has_old_settings, is_as_asked
 
 
-def setup(request: Request, link: Path, options: SetupOptions, session: Session) -> SetupResult:
-    generations = Generations(link)
-    generations.require_free()
-    venv = generations.current
+def setup(request: Request, path: Path, options: SetupOptions, session: Session) -> SetupResult:
+    environment = Environment(path)
+    environment.require_free()
+    venv = environment.present
     receipt = read_receipt(venv) if venv else None
     # Without the lock, so that this also works on a read-only file system.
     if venv and receipt and is_as_asked(request, venv, receipt, options, session) and not find_damage(venv, receipt):
         is_unproved = options.verify and has_checks_left(receipt, session, venv)
         if not (is_unproved or receipt.status == "failed" or has_old_settings(receipt, session)):
-            return result_of("unchanged", link, receipt, session.config)
+            return result_of("unchanged", path, receipt, session.config)
         from rocmenv.workflows.checking import report_unchanged  # noqa: PLC0415
 
-        return report_unchanged(link, venv, receipt, options, session)
+        return report_unchanged(path, receipt, options, session)
 
     # Importing the resolver takes longer than all the rest of a setup with nothing to do.
     from rocmenv.workflows.create import resolve_request  # noqa: PLC0415
@@ -30,4 +30,4 @@ def setup(request: Request, link: Path, options: SetupOptions, session: Session)
     from rocmenv.workflows.transaction import change_environment  # noqa: PLC0415
 
     resolve = resolve_lock if request.kind == "lock" else resolve_request
-    return change_environment(generations, partial(resolve, request), options, session)
+    return change_environment(environment, partial(resolve, request), options, session)

@@ -13,7 +13,7 @@ from rocmenv.base.requirements import is_specifier, name_of, version_matches
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.receipt import Receipt, Request, Setting, drift, installed_versions
-from rocmenv.environment.variables import own_files
+from rocmenv.environment.variables import needed_files
 from rocmenv.host.detect import mask_for
 from rocmenv.host.machine import MASKS, ROCR_MASK, Gpu, Machine
 from rocmenv.plan.models import BitsandbytesChoice, Hardware, StackRequest, merge_requirements
@@ -35,6 +35,7 @@ class SetupOptions(Struct, frozen=True, kw_only=True):
     verify: bool = True
     repair: bool = False  # install even if every version would stay, and download nothing before `approve`
     approve: Callable[[SetupResult], None] = lambda plan: None  # shows the plan, and raises to decline it
+    consent: Callable[[str], None] = lambda question: None  # asks before something risky, and raises for a no
 
 
 def file_digests(paths: Iterable[Path]) -> dict[str, str]:
@@ -75,7 +76,7 @@ def find_damage(venv: Path, receipt: Receipt) -> tuple[str, ...]:
     now = installed_versions(Venv(venv).site_for(receipt.candidate.python))
     spared = {*receipt.guarded, *receipt.kept, *_added_names(receipt)}
     lost = [package.name for package in receipt.packages if package.name not in now and package.name not in spared]
-    needed = [*own_files(venv, receipt), *map(Path, filter(None, [receipt.checkout]))]
+    needed = [*needed_files(venv, receipt), *map(Path, filter(None, [receipt.checkout]))]
     gone = (f"{path} is gone" for path in needed if not path.exists())
     return (*drift(venv, receipt), *(f"{name} has been removed" for name in lost), *gone)
 

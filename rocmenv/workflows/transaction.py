@@ -1,58 +1,39 @@
 """Every change to an environment: resolve, install, verify, commit."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rocmenv.base import process
 from rocmenv.base.cache import cached
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.files import replace_file
 from rocmenv.base.process import in_background
-from rocmenv.base.venv import Venv
-from rocmenv.builds.jobs import build_wheel, check_toolchain
-from rocmenv.catalog.profile_schema import Profile, Run
-from rocmenv.catalog.profiles import recorded_profile
+from rocmenv.contents.distributions import Distribution, distributions_in
 from rocmenv.contents.packages import cuda_linked
-from rocmenv.environment.cleanup import clean_up, new_generation
-from rocmenv.environment.generations import ORIGINAL, Generations
-from rocmenv.environment.guard import write_guard
+from rocmenv.contents.records import changed_files
+from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import own_receipt, register
-from rocmenv.environment.receipt import (
-    LOCK_NAME,
-    Package,
-    Receipt,
-    installed_versions,
-    read_receipt,
-    versions_in,
-    write_receipt,
-)
-from rocmenv.environment.user_files import carry_over
-from rocmenv.environment.variables import link_dxg_library, write_hook
-from rocmenv.host.detect import read_machine
-from rocmenv.host.system import on_network
-from rocmenv.install.installer import Installer, require_space
+from rocmenv.environment.receipt import Receipt, read_receipt, versions_in
+from rocmenv.environment.stage import Stage, new_stage
+from rocmenv.environment.undo import expire
+from rocmenv.install.delta import Delta, delta_between, origins_of
 from rocmenv.install.lockfile import files_of
-from rocmenv.install.resolution import Resolution, bans
-from rocmenv.install.stack import built_as_wheel
-from rocmenv.locks.format import as_text, lock_of
-from rocmenv.locks.portable import link_launcher
+from rocmenv.install.resolution import Resolution
+from rocmenv.locks.origins import installed_origins, with_other_files
+from rocmenv.plan.bitsandbytes import BITSANDBYTES
 from rocmenv.plan.candidates import next_stack
-from rocmenv.plan.conditions import ProfileContext, applicable, fill
 from rocmenv.plan.models import Candidate
 from rocmenv.session import Session
-from rocmenv.uv.pythons import fetch_python
-from rocmenv.workflows.checking import check_failure, receipt_context, report_unchanged, run_checks
+from rocmenv.workflows import effects
+from rocmenv.workflows.checking import check_failure, report_unchanged, run_checks
+from rocmenv.workflows.installing import configure, install, outdated_files
 from rocmenv.workflows.readiness import host_fault
 from rocmenv.workflows.result import Action, SetupResult, difference_between, result_of
-from rocmenv.workflows.state import SetupOptions, file_digests, wsl_variables
-
-_RUN_SECONDS = 600
+from rocmenv.workflows.state import SetupOptions
+from rocmenv.workflows.users import others_warnings, stack_question
 
 
 class Proposal(Struct, frozen=True, kw_only=True):
@@ -62,53 +43,122 @@ class Proposal(Struct, frozen=True, kw_only=True):
     receipt: Receipt  # as far as it can be known
     warnings: tuple[str, ...]
     prepare: Callable[[], None]  # puts a checkout or a bundle's Python in place
+    again: frozenset[str] = frozenset()  # packages to install even if they are there
+    refresh: bool = True  # install the projects and write the profile's files anew
     other_candidates: Callable[[], Iterable[Candidate]] = tuple  # to suggest after a failed check
 
 
 # Gives None where the environment already is as it should be.
-Resolver = Callable[[Generations, SetupOptions, Session], Proposal | None]
+Resolver = Callable[[Environment, SetupOptions, Session], Proposal | None]
 
 
 def change_environment(
-    generations: Generations, resolve: Resolver, options: SetupOptions, session: Session
+    environment: Environment, resolve: Resolver, options: SetupOptions, session: Session
 ) -> SetupResult:
     """Resolve, install, verify, commit. setup, add, a repair and a lock differ only in `resolve`."""
-    link = generations.link
-    with contextlib.nullcontext() if options.dry_run else generations.locked(session.reporter):
-        proposal = resolve(generations, options, session)
+    path = environment.path
+    with contextlib.nullcontext() if options.dry_run else environment.locked(session.reporter):
+        proposal = resolve(environment, options, session)
         if proposal is None:
-            return report_unchanged(link, link.resolve(), own_receipt(generations), options, session)
-        plan = _describe(proposal, generations, session)
+            return report_unchanged(path, own_receipt(environment), options, session)
+        delta, plan = _plan(proposal, environment, options, session)
         if options.dry_run:
             return plan
         options.approve(plan)
+        if question := stack_question(environment, [found.name for found in delta.outgoing], session.catalog):
+            options.consent(question)
 
-        is_first = not (generations.current or generations.foreign)
-        with new_generation(generations) as venv:
-            resolution = _install(proposal, link, venv, session)
-            receipt = _configure(resolution, proposal.receipt, link, venv, session)
-            cuda_scan = in_background(_cuda_warnings, venv, resolution, session)
-            receipt = run_checks(link, venv, receipt, session, run=options.verify)
-            warnings = (*proposal.warnings, *cuda_scan.result())
+        is_first, previous = not environment.present, read_receipt(path)
+        outdated = outdated_files(path, previous) if previous and proposal.refresh else ()
+        with new_stage(environment, delta.names, outdated) as stage:
+            resolution = install(proposal.resolution, delta, proposal.prepare, stage, session)
+            receipt = configure(resolution, proposal.receipt, delta, stage, session, refresh=proposal.refresh)
+            receipt, cuda_warnings = _verify(stage, resolution, previous, receipt, delta, options, session)
+            warnings = [*proposal.warnings, *cuda_warnings]
             # A first environment is kept even if it fails, for doctor to examine.
             accepted = is_first or receipt.status != "failed"
             if accepted:
-                _commit(generations, venv, receipt)
+                warnings += _commit(stage, resolution, previous, receipt)
 
+    receipt = own_receipt(environment) if accepted else receipt
     advice = _advice(receipt, proposal, session) if receipt.status == "failed" else ""
-    error = check_failure(link, receipt, replaced=accepted, next_stack=advice)
+    error = check_failure(path, receipt, replaced=accepted, next_stack=advice)
     action: Action = "installed" if accepted else "rejected"
-    return result_of(action, link, receipt, session.config, difference=plan.difference, warnings=warnings, error=error)
+    result = result_of(action, path, receipt, session.config, warnings=warnings, cautions=plan.cautions, error=error)
+    return replace(result, difference=plan.difference)
 
 
-def _describe(proposal: Proposal, generations: Generations, session: Session) -> SetupResult:
-    venv, receipt = generations.current or generations.foreign, proposal.receipt
-    before, previous = versions_in(venv), read_receipt(venv) if venv else None
-    difference = difference_between(before, receipt.packages) if before else ()
-    plan = result_of(
-        "planned", generations.link, receipt, session.config, difference=difference, warnings=proposal.warnings
+def _plan(
+    proposal: Proposal, environment: Environment, options: SetupOptions, session: Session
+) -> tuple[Delta, SetupResult]:
+    """The packages that come and go, and the plan that tells the user."""
+    receipt, venv = proposal.receipt, environment.present
+    installed, previous = distributions_in(venv) if venv else (), read_receipt(environment.path)
+    ours = installed_origins(environment.path, previous, installed)
+    is_same_python = bool(installed) and environment.venv.python_version == receipt.candidate.python
+    again = {found.name for found in installed}
+    if is_same_python:
+        again = _again(proposal, environment.path, installed, ours, options)
+    delta = delta_between(installed, ours, proposal.resolution, again)
+    cautions = (
+        *effects.users_files_warnings(environment, delta, ours),
+        *effects.stale_build_warnings(installed, delta, ours),
+        *others_warnings(environment, [found.name for found in delta.outgoing]),
     )
-    return replace(plan, new_changes=tuple(new for new in receipt.changes if previous and new not in previous.changes))
+    before = versions_in(venv)
+    difference = difference_between(before, receipt.packages, delta.names) if before else ()
+    plan = result_of(
+        "planned", environment.path, receipt, session.config, warnings=proposal.warnings, cautions=cautions
+    )
+    new_changes = tuple(new for new in receipt.changes if previous and new not in previous.changes)
+    return delta, replace(plan, difference=difference, new_changes=new_changes)
+
+
+def _again(
+    proposal: Proposal, venv: Path, installed: Sequence[Distribution], ours: Collection[str], options: SetupOptions
+) -> set[str]:
+    """The packages to install even though their version is there."""
+    resolution = proposal.resolution
+    if options.repair:
+        of_gpu = (found for found in installed if found.name in (*proposal.receipt.guarded, BITSANDBYTES))
+        return {*proposal.again, *(found.name for found in of_gpu if any(changed_files(found)))}
+    if not proposal.refresh:
+        return set(proposal.again)
+    # A folder's code may have changed, and nothing says where the user's own copy of a URL's package came from.
+    direct = (it.name for it in resolution.locked if it.directory or (it.is_direct and it.name not in ours))
+    projects = (project.name for project in resolution.recipe.projects)
+    return {*proposal.again, *direct, *projects, *with_other_files(venv, resolution)}
+
+
+def _verify(
+    stage: Stage,
+    resolution: Resolution,
+    previous: Receipt | None,
+    receipt: Receipt,
+    delta: Delta,
+    options: SetupOptions,
+    session: Session,
+) -> tuple[Receipt, list[str]]:
+    """The receipt with the results of its checks, and a warning for each new package that is built for CUDA."""
+    cuda_scan = in_background(_cuda_warnings, distributions_in(stage.path), resolution.only(delta.incoming), session)
+    with stage.as_venv():
+        checked = None if options.repair else previous
+        affected = effects.affected_checks(stage.path, checked, receipt, delta, session.catalog.rules)
+        receipt = replace(receipt, checks=previous.checks if previous else ())
+        receipt = run_checks(stage.environment.path, stage.path, receipt, session, run=options.verify, which=affected)
+    return receipt, cuda_scan.result()
+
+
+def _commit(stage: Stage, resolution: Resolution, previous: Receipt | None, receipt: Receipt) -> list[str]:
+    """Make the change. Gives a warning if it overwrote files that none of the plan's packages owned."""
+    environment = stage.environment
+    register(environment.path)
+    in_the_way = stage.commit(
+        replace(receipt, own_files=previous.own_files if previous else {}), origins_of(resolution)
+    )
+    expire(environment)
+    names = ", ".join(in_the_way[:5])
+    return [f"The new packages have their own {names}. What was there is kept in {environment.store}."] if names else []
 
 
 def _advice(failed: Receipt, proposal: Proposal, session: Session) -> str:
@@ -121,127 +171,13 @@ def _advice(failed: Receipt, proposal: Proposal, session: Session) -> str:
         return ""
 
 
-def _install(proposal: Proposal, link: Path, venv: Path, session: Session) -> Resolution:
-    """Make the venv and install the packages. The result has the stack's hashes and the built wheels."""
-    plan, candidate = proposal.resolution, proposal.resolution.candidate
-    python = plan.python or fetch_python(candidate.python, session.uv)
-    for job in plan.builds.values():
-        check_toolchain(job, candidate, session, python)
-    require_space(plan, venv)
-    proposal.prepare()
-
-    session.reporter.step(f"Installing {len(plan.packages)} packages")
-    installer = Installer(session, candidate, python)
-    installer.prefetch(plan.stack)
-    installer.create(venv, link.parent.name if link.name.lstrip(".") == "venv" else link.name)
-    # With the stack at hand, one call of uv does it all. Otherwise the rest goes in while the stack arrives.
-    is_at_hand = all(file.wheel.exists() for file in plan.stack)
-    if not is_at_hand:
-        _, plan = installer.with_builds(plan, partial(installer.install_locked, venv=venv))
-    files = session.downloads.finish(plan.stack)
-    plan = replace(plan, stack=tuple(built_as_wheel(file, session.catalog.rules, installer.target) for file in files))
-    wheels = plan.stack_wheels.values()
-    if is_at_hand:
-        _, plan = installer.with_builds(plan, partial(installer.install_locked, venv=venv, wheels=wheels))
-    else:
-        installer.install_wheels(wheels, venv)
-    for name, job in plan.builds.items():
-        wheel = build_wheel(job, candidate, venv, session)
-        installer.install_wheels([wheel], venv)
-        plan = replace(plan, built_wheels=plan.built_wheels | {name: str(wheel)})
-    return installer.with_builds(plan, partial(installer.install_projects, venv=venv))[1]
-
-
-def _configure(resolution: Resolution, draft: Receipt, link: Path, venv: Path, session: Session) -> Receipt:
-    """Write the lock, the guard, the start-up hook and the profile's files."""
-    site = Venv(venv).site_for(resolution.candidate.python)
-    receipt = replace(
-        draft,
-        path=str(venv.resolve()),
-        packages=tuple(Package(*item) for item in sorted(installed_versions(site).items())),
-        inputs=file_digests(map(Path, draft.inputs)),
-        node_caches=bool(draft.hardware.targets) and (draft.explicit_gpu or on_network(venv)),
-    )
-    replace_file(venv / LOCK_NAME, as_text(lock_of(resolution, receipt, session.config.mirrors)))
-    if receipt.guard:
-        _guard(venv, resolution, receipt)
-    receipt = with_runtimes_order(receipt, venv, session)
-    write_hook(venv, site, receipt)
-    written: list[str] = []
-    if profile := recorded_profile(session.catalog.profiles, receipt.app):
-        context = receipt_context(link, venv, receipt, session)
-        write_profile_files(profile, context)
-        inside = (file.path for file in applicable(profile.files, context) if file.path.startswith("${venv}/"))
-        written = [fill(path.removeprefix("${venv}/"), context) for path in inside]
-    return replace(receipt, written=(*written, *link_launcher(Generations(link).brought, venv)))
-
-
-def _guard(venv: Path, plan: Resolution, receipt: Receipt) -> None:
-    """A build's isolated environment starts empty, so it needs addresses where an install needs only versions."""
-    pins = {package.name: f"{package.name}=={package.version}" for package in receipt.packages}
-    addresses = {file.name: f"{file.name} @ {file.url}" for file in (*plan.stack, *plan.spare)}
-    installs = addresses | {name: pins[name] for name in receipt.guarded}
-    builds = {name: pins[name] for name in plan.stack_names} | addresses
-    rest = [*bans(plan.banned), *plan.limits]
-    write_guard(venv, [*installs.values(), *rest], [*builds.values(), *rest])
-
-
-def _cuda_warnings(venv: Path, plan: Resolution, session: Session) -> list[str]:
+def _cuda_warnings(arrived: Sequence[Distribution], new: Resolution, session: Session) -> list[str]:
     rules = session.catalog.rules
-    scan = partial(cuda_linked, Venv(venv).site_for(plan.candidate.python), rules)
-    files = (plan.locked, plan.stack, rules.groups, plan.candidate.python)
-    is_fixed = not (plan.builds or plan.recipe.projects) and all(map(files_of, plan.locked))
+    scan = partial(cuda_linked, arrived, rules)
+    files = (new.locked, new.stack, rules.groups, new.candidate.python)
+    is_fixed = not (new.builds or new.recipe.projects) and all(map(files_of, new.locked))
     linked = cached("cuda-links", files, dict[str, tuple[str, ...]], scan) if is_fixed else scan()
     return [
         f"{name} is built for CUDA: it needs {', '.join(needs)}. Its GPU code cannot run here."
         for name, needs in linked.items()
     ]
-
-
-def _commit(generations: Generations, venv: Path, receipt: Receipt) -> None:
-    earlier = generations.current or generations.foreign
-    previous = earlier.name if generations.current and earlier else ORIGINAL if earlier else ""
-    if earlier:
-        carry_over(earlier, venv, previous, receipt.written)
-    write_receipt(venv, replace(receipt, previous=previous))
-    register(generations.link)
-    generations.switch(venv)
-    clean_up(generations)
-
-
-def write_profile_files(profile: Profile, context: ProfileContext) -> None:
-    contents: dict[str, str] = {}
-    for file in applicable(profile.files, context):
-        contents[file.path] = contents.get(file.path, "") + fill(file.content, context)
-    for written, content in contents.items():
-        path = Path(fill(written, context))
-        if written.startswith("${venv}") or (context.checkout and not os.path.lexists(path)):
-            replace_file(path, content)
-    for run in applicable(profile.runs, context):
-        _run(run, context)
-
-
-def _run(run: Run, context: ProfileContext) -> None:
-    venv = Path(context.venv)
-    command = [str(Venv(venv).python), "-I", *(fill(argument, context) for argument in run.python)]
-    done = process.run(command, cwd=venv, timeout=_RUN_SECONDS)
-    if done.returncode:
-        said = "\n".join(f"  {line}" for line in (done.stderr or done.stdout).splitlines()[-8:])
-        cause = f"  It did not end within {_RUN_SECONDS} s." if done.timed_out else said
-        hint = "The profile's [[run]] entry may not suit this version of the application."
-        raise RocmenvError("profile-run-failed", f"Could not {run.why}:\n{cause}", hint)
-
-
-def with_runtimes_order(receipt: Receipt, venv: Path, session: Session) -> Receipt:
-    """Under WSL, takes the mask from the venv's own rocminfo. Call it before the hook is written.
-
-    Which adapters a runtime lists depends on its version, and their order is not the one that Windows gives.
-    """
-    if not (receipt.hardware.wsl and receipt.hardware.other_targets and (venv / "bin/rocminfo").exists()):
-        return receipt
-    link_dxg_library(Venv(venv).site_for(receipt.candidate.python))
-    path = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])
-    machine = read_machine(session.catalog, environ=os.environ | {"PATH": path})
-    if machine.rocminfo != "whole" or all(gpu.index is None for gpu in machine.gpus):
-        return receipt
-    return replace(receipt, wsl_env=wsl_variables(receipt.hardware, receipt.candidate.override, machine))

@@ -98,4 +98,4 @@ def test_a_cuda_build_is_told_by_what_it_links(tmp_path, link):
     for name, sonames in needs.items():
         write(tmp_path, {f"{name}-1.dist-info/RECORD": f"{name}.so,,\ngone.so,,\n"})
         shutil.copy(link(needs=sonames), tmp_path / f"{name}.so")
-    assert cuda_linked(tmp_path, Catalog((SHIPPED,)).rules) == {"torchvision": ("libcudart.so.13",)}
+    assert cuda_linked(read_distributions(tmp_path), Catalog((SHIPPED,)).rules) == {"torchvision": ("libcudart.so.13",)}

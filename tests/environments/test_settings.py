@@ -12,7 +12,8 @@ from rocmenv.base.errors import UsageError
 from rocmenv.base.results import Check, Reporter
 from rocmenv.base.text import read_toml
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.environment.receipt import LOCK_NAME, Package, Receipt, Request
+from rocmenv.environment.environment import LOCK_NAME
+from rocmenv.environment.receipt import Package, Receipt, Request
 from rocmenv.install.resolution import Resolution
 from rocmenv.plan.models import Candidate, Hardware, Release, RequirementSet, StackRequest
 from rocmenv.workflows.checking import try_settings, with_warnings

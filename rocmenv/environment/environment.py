@@ -1,0 +1,110 @@
+"""An environment: an ordinary venv, and the store beside it that holds what changes have replaced.
+
+project/.venv/
+project/.rocmenv/.venv/replaced-3/
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.locking import locked
+from rocmenv.base.results import Reporter
+from rocmenv.base.venv import Venv
+from rocmenv.environment import journal
+
+STORE_NAME = ".rocmenv"
+RECEIPT_NAME = "rocmenv-receipt.json"
+LOCK_NAME = "pylock.rocmenv.toml"  # the files that the packages came from
+STAGE_PREFIX = ".stage-"
+_RECORD_PREFIX = "replaced-"
+
+
+def link_of(path: Path) -> Path:
+    """In format 1, an environment was a link to a numbered copy in the store. That copy's path stands for it."""
+    return path.parents[2] / path.parent.name if path.parent.parent.name == STORE_NAME else path
+
+
+class Environment:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.venv = Venv(path)
+        # Files move between the venv and the store by renaming, which cannot cross into a mount.
+        is_cut_off = os.path.ismount(path) or (path.is_dir() and not os.access(path.parent, os.W_OK))
+        is_inside = (path / STORE_NAME / path.name).is_dir() or (is_cut_off and not path.is_symlink())
+        self.home = path if is_inside else path.parent
+        self.store = self.home / STORE_NAME / path.name
+        self.brought = self.store / "brought"  # by a lock or a bundle: Pythons, rocmenv, a profile
+
+    @property
+    def is_link(self) -> bool:
+        """Whether it still has the form of format 1, which its next change ends."""
+        return self.path.is_symlink() and (self.path.parent / self.path.readlink()).parent == self.store
+
+    @property
+    def is_managed(self) -> bool:
+        return self.is_link or (self.path / RECEIPT_NAME).exists() or bool(self._announced())
+
+    @property
+    def present(self) -> Path | None:
+        """The venv's path if there is a venv, whoever made it."""
+        return self.path if self.venv.is_venv else None
+
+    def records(self) -> list[Path]:
+        """One folder for each change, oldest first, with the files that it replaced."""
+        return sorted((path for path in self.store.glob(f"{_RECORD_PREFIX}*") if _number(path)), key=_number)
+
+    def new_record(self) -> Path:
+        record = self.store / f"{_RECORD_PREFIX}{max(map(_number, self.records()), default=0) + 1}"
+        record.mkdir()
+        return record
+
+    def stage_in(self, folder: Path) -> Path:
+        """The venv's place in a staging folder: taking that folder out of a path leaves the final path."""
+        return folder / self.path.relative_to(self.home)
+
+    @contextlib.contextmanager
+    def locked(self, reporter: Reporter) -> Iterator[None]:
+        """Hold the environment against other runs, with whatever a killed one left finished or cleared."""
+        with locked(self.store, lambda: reporter.step(f"Waiting for another rocmenv to finish with {self.path}")):
+            self._recover()
+            yield
+
+    def _announced(self) -> list[Path]:
+        return [site / journal.NOTICE for site in self.venv.sites if (site / journal.NOTICE).exists()]
+
+    def _recover(self) -> None:
+        for record in self.records()[-1:]:
+            if self._announced():
+                journal.finish(str(record))
+            elif not (record / journal.FILES).exists():  # its change never began
+                shutil.rmtree(record)
+        for folder in self.store.parent.glob(f"{STAGE_PREFIX}*"):
+            if self.stage_in(folder).exists():
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def require_free(self) -> None:
+        """Refuse a path that holds anything but an environment of rocmenv's."""
+        path = self.path
+        if self.is_managed or not os.path.lexists(path):
+            return
+        if path.is_dir() and not path.is_symlink() and not _holds_files(path):
+            return
+        hint = "Choose another path with --venv."
+        if self.venv.is_venv:
+            hint += " To turn that venv into a ROCm one, run `rocmenv doctor --fix` on it."
+        raise RocmenvError("not-our-folder", f"{path} exists, and rocmenv did not make it.", hint)
+
+
+def _number(record: Path) -> int:
+    digits = record.name.removeprefix(_RECORD_PREFIX)
+    return int(digits) if digits.isdecimal() else 0
+
+
+def _holds_files(path: Path) -> bool:
+    with os.scandir(path) as entries:
+        others = [entry for entry in entries if entry.name != STORE_NAME]
+    return any(not entry.is_dir(follow_symlinks=False) or _holds_files(Path(entry)) for entry in others)

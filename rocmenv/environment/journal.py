@@ -1,0 +1,76 @@
+"""Written by rocmenv. Carries out the renames of one change, and can be run again after a kill at any point.
+
+While a change is under way, a notice in site-packages makes each Python that starts run a copy of this file. So it
+stands alone, on Python 3.8 and later.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import site
+import sys
+
+NOTICE = "00-rocmenv-changing.pth"
+PLAN, FILES, SCRIPT = "change.json", "files", "finish.py"
+_EMPTIED = "emptied"  # from then on, what lies in the venv is new
+
+
+def finish(record: str) -> None:
+    """Move the outgoing files from the venv into the record, and then the incoming ones into the venv."""
+    with open(os.path.join(record, PLAN), "rb") as file:
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks
+            fcntl.flock(file, fcntl.LOCK_EX)
+        plan = json.load(file)
+        venv, source = (os.path.normpath(os.path.join(record, plan[key])) for key in ("venv", "source"))
+        notices = [os.path.join(venv, name) for name in plan["notices"]]
+        if not any(map(os.path.exists, notices)):
+            return  # another process has finished it
+        if not os.path.exists(os.path.join(record, _EMPTIED)):
+            _move_out(plan["outgoing"], set(plan["overwritten"]), venv, os.path.join(record, FILES))
+            open(os.path.join(record, _EMPTIED), "w").close()
+        for name in plan["incoming"]:
+            if os.path.lexists(os.path.join(source, name)):
+                os.replace(os.path.join(source, name), _with_parents(venv, name))
+        for notice in notices:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(notice)
+
+
+def _move_out(names: "list[str]", overwritten: "set[str]", venv: str, files: str) -> None:
+    """A file that will be overwritten is linked, so that no script or interpreter is ever missing."""
+    os.makedirs(files, exist_ok=True)
+    for name in names:
+        old = os.path.join(venv, name)
+        if os.path.lexists(old) and not os.path.lexists(os.path.join(files, name)):
+            kept = _with_parents(files, name)
+            if not (name in overwritten and _linked(old, kept)):
+                os.rename(old, kept)
+
+
+def _linked(source: str, destination: str) -> bool:
+    try:
+        os.link(source, destination, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        return False
+    return True
+
+
+def _with_parents(folder: str, name: str) -> str:
+    path = os.path.join(folder, name)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return path
+
+
+def resume(record: str, site_packages: str) -> None:
+    """Wait for a change, or finish one that was cut short, before this Python imports anything."""
+    interpreter = os.path.realpath(sys.executable)
+    try:
+        finish(record)
+    except OSError as error:
+        sys.stderr.write(f"warning: A change to this environment is unfinished: {error}\n")
+        sys.stderr.write("hint: Run its `rocmenv setup` command as its owner.\n")
+        return
+    if os.path.realpath(sys.executable) != interpreter and hasattr(sys, "orig_argv"):
+        os.execv(sys.executable, sys.orig_argv)
+    site.addsitedir(site_packages)  # the new .pth files were not there when the folder was listed

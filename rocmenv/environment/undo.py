@@ -1,0 +1,144 @@
+"""Takes back the last change, and deletes what is no longer needed. No file that the user changed is deleted."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from rocmenv.base.errors import RocmenvError
+from rocmenv.base.locking import in_use
+from rocmenv.base.venv import Venv
+from rocmenv.contents.distributions import Distribution, distributions_in, read_distributions
+from rocmenv.contents.records import changed_files, is_published, rows_of
+from rocmenv.environment import journal
+from rocmenv.environment.environment import LOCK_NAME, RECEIPT_NAME, STORE_NAME, Environment
+from rocmenv.environment.locate import unregister
+from rocmenv.environment.receipt import read_receipt
+from rocmenv.environment.renames import Touched, exchange_files, fewest_names, files_only_of
+from rocmenv.environment.stage import digest_of
+from rocmenv.environment.variables import HOOK_FILES
+from rocmenv.host.system import on_network
+
+
+def last_change(environment: Environment) -> Path | None:
+    """The record that `rollback` would use."""
+    for record in environment.records()[-1:]:
+        if (record / journal.PLAN).exists() and (record / journal.FILES).is_dir():
+            return record
+    return None
+
+
+def touched_by(record: Path) -> Touched:
+    return msgspec.json.decode((record / journal.PLAN).read_bytes(), type=Touched)
+
+
+def roll_back(environment: Environment, record: Path) -> None:
+    """Put back what a change replaced. This is a change too, so a second rollback undoes it."""
+    touched, source = touched_by(record), record / journal.FILES
+    installed = distributions_in(environment.path)
+    leaving = files_only_of(
+        (found for found in installed if found.name in touched.packages),
+        (found for found in installed if found.name not in touched.packages),
+    )
+    files = {*touched.files, *_own_files(source, read_digests(source))}
+    leaving |= {str(environment.path / name) for name in touched.files}
+    exchange_files(environment, source, leaving, Touched(touched.packages, tuple(sorted(files))))
+    shutil.rmtree(record)
+    expire(environment)
+
+
+def expire(environment: Environment) -> None:
+    """Clear the records that `rollback` no longer needs, unless a process may still be importing from them."""
+    old = environment.records()[:-1]
+    if old and not (in_use(environment.path) or on_network(environment.store)):
+        for record in old:
+            with contextlib.suppress(OSError):  # the change itself is done; `prune` will say what is wrong
+                clear_record(record)
+
+
+def is_replaceable(found: Distribution) -> bool:
+    """Whether a package can surely be had again. Any other may be the user's own build."""
+    return found.origin is not None or is_published(found)
+
+
+def clear_record(record: Path, is_unwanted: Callable[[Distribution], bool] = is_replaceable) -> bool:
+    """Delete a record, but for the user's files in it. True if nothing is left."""
+    (record / journal.PLAN).unlink(missing_ok=True)  # so that `rollback` never takes half a record for a whole one
+    is_gone = delete_installed(record / journal.FILES, is_unwanted)
+    if is_gone:
+        shutil.rmtree(record)
+    for name in () if is_gone else {*os.listdir(record)} - {journal.FILES}:
+        (record / name).unlink()
+    return is_gone
+
+
+def delete_environment(environment: Environment) -> list[Path]:
+    """Delete all that is as it was installed, in the venv and in its store. Gives the folders that had to stay."""
+    path, kept = environment.path, []
+    if path.is_dir() and _can_move(environment):
+        path.rename(environment.new_record() / journal.FILES)  # the path is free at once, whatever has to stay
+    elif path.is_dir():
+        environment.venv.python.unlink(missing_ok=True)
+        delete_installed(path, lambda found: True)
+        kept = [path] if path.exists() and os.listdir(path) not in ([], [STORE_NAME]) else []
+    kept += [record / journal.FILES for record in environment.records() if not clear_record(record, lambda _: True)]
+    unregister(path)
+    shutil.rmtree(environment.brought, ignore_errors=True)  # last: this very rocmenv may live there
+    return kept
+
+
+def _can_move(environment: Environment) -> bool:
+    """False for a mount, for a project's own folder, and for a venv that someone else made."""
+    path = environment.path
+    is_project = any((path / name).exists() for name in (".git", "pyproject.toml")) or Path.cwd().is_relative_to(path)
+    digests = read_digests(path)
+    return environment.home != path and not is_project and (not digests or environment.venv.config.name in digests)
+
+
+def delete_installed(root: Path, is_unwanted: Callable[[Distribution], bool]) -> bool:
+    """Delete the files of a venv or a record that are as they were installed. True if that was all of them.
+
+    The lists go last, so a later call finishes what a kill interrupted. Links are never followed.
+    """
+    if not root.is_dir():
+        return True
+    sites = [site for site in Venv(root).sites if site.resolve() == root.resolve() / site.relative_to(root)]
+    unwanted = [found for site in sites for found in read_distributions(site) if is_unwanted(found)]
+    files = {path for found in unwanted for path in _unchanged_files(found)}
+    files |= {str(root / name) for name in _own_files(root, read_digests(root))}
+    lists = {path for path in files if ".dist-info" in path or path == str(root / RECEIPT_NAME)}
+    for part in (files - lists, lists):
+        for path in (root / name for name in fewest_names(root, part)):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    return _remove_empty_folders(root)
+
+
+def _unchanged_files(found: Distribution) -> set[str]:
+    """Without a RECORD, nothing shows that a file is unchanged."""
+    return {row.path for row in rows_of(found)} - set(changed_files(found)) if found.files else set()
+
+
+def read_digests(root: Path) -> dict[str, str]:
+    try:
+        receipt = read_receipt(root)
+    except RocmenvError:
+        return {}  # a damaged receipt must not block a removal
+    return receipt.own_files if receipt else {}
+
+
+def _own_files(root: Path, digests: dict[str, str]) -> list[str]:
+    """The files that rocmenv wrote, and that nobody has changed since."""
+    hook = [str((site / name).relative_to(root)) for site in Venv(root).sites for name in HOOK_FILES]
+    always = [name for name in (RECEIPT_NAME, LOCK_NAME, ".lock", *hook) if (root / name).is_file()]
+    return [*always, *(name for name, digest in digests.items() if digest_of(root / name) == digest)]
+
+
+def _remove_empty_folders(root: Path) -> bool:
+    for folder, _, _ in os.walk(root, topdown=False):
+        if ".git" not in Path(folder).relative_to(root).parts:  # git needs its empty folders
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+    return not root.exists()
