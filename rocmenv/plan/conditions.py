@@ -169,3 +169,13 @@ def fix_of(setting: Setting, context: ProfileContext) -> str:
     """A setting's fix with its placeholders filled. What stands between backticks is quoted for a shell."""
     parts = re.split(r"(`[^`]*`)", setting.fix)
     return "".join(fill(part, context, shell=part.startswith("`")) for part in parts)
+
+
+def profile_files(profile: Profile, context: ProfileContext) -> dict[Path, str]:
+    """The files that a profile writes, each joined from the entries that apply."""
+    contents: dict[Path, str] = {}
+    for file in applicable(profile.files, context):
+        if file.path.startswith("${venv}") or context.checkout:
+            path = Path(fill(file.path, context))
+            contents[path] = contents.get(path, "") + fill(file.content, context)
+    return contents

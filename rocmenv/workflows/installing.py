@@ -32,7 +32,7 @@ from rocmenv.install.sharing import can_clone, unshare
 from rocmenv.install.stack import built_as_wheel
 from rocmenv.locks.format import as_text, lock_of, read_lock, resolution_of
 from rocmenv.locks.portable import LAUNCHER, link_launcher
-from rocmenv.plan.conditions import ProfileContext, applicable, fill
+from rocmenv.plan.conditions import ProfileContext, applicable, fill, profile_files
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_interpreter, fetch_python
 from rocmenv.workflows.checking import receipt_context
@@ -174,12 +174,9 @@ def outdated_files(venv: Path, previous: Receipt) -> list[str]:
 
 def _write_profile_files(profile: Profile, stage: Stage, receipt: Receipt, session: Session) -> tuple[str, ...]:
     """Gives the names of those inside the venv."""
-    live, contents = stage.environment.path, dict[Path, str]()
+    live = stage.environment.path
     context = receipt_context(live, live, receipt, session)
-    for file in applicable(profile.files, context):
-        if file.path.startswith("${venv}") or context.checkout:
-            path = Path(fill(file.path, context))
-            contents[path] = contents.get(path, "") + fill(file.content, context)
+    contents = profile_files(profile, context)
     inside = {str(path.relative_to(live)): text for path, text in contents.items() if path.is_relative_to(live)}
     for name in filter(stage.is_free, inside):
         stage.write(name, os.fsencode(inside[name]))

@@ -6,16 +6,16 @@ import pytest
 import yaml
 
 from rocmenv.base.errors import RocmenvError
+from rocmenv.base.files import replace_file
 from rocmenv.base.results import Check, Reporter
 from rocmenv.config.config import load_config
 from rocmenv.doctor.config import config_findings
 from rocmenv.environment.receipt import Request
 from rocmenv.installables.project import open_installable
 from rocmenv.installables.request import Goal
-from rocmenv.plan.conditions import ProfileContext, next_steps, profile_context
+from rocmenv.plan.conditions import ProfileContext, next_steps, profile_context, profile_files
 from rocmenv.plan.models import Hardware, StackRequest
 from rocmenv.session import Session
-from rocmenv.workflows.transaction import write_profile_files
 from tests.apps.upstreams import EXLLAMAV2_WHEELS, model_vllm
 
 
@@ -222,7 +222,8 @@ def test_axolotl_names_the_attention_that_its_check_found(catalog, check, advice
 )
 def test_axolotls_first_run_suits_the_card(catalog, tmp_path, targets, bf16, fp16):
     app, situation = catalog.profiles["axolotl"], ProfileContext(targets=targets, venv=str(tmp_path))
-    write_profile_files(app, situation)
+    for path, content in profile_files(app, situation).items():
+        replace_file(path, content)
     config = tmp_path / "share/axolotl-first-run/qlora.yml"
     keys = yaml.safe_load(config.read_text())
     assert (keys["bf16"], keys.get("fp16"), keys.get("lora_mlp_kernel")) == (bf16, fp16, None if targets else False)
