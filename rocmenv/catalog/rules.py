@@ -1,5 +1,6 @@
 """Which names belong to the ROCm stack, which are CUDA, and what becomes of each in a project's files."""
 
+from collections.abc import Iterable
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
@@ -89,10 +90,21 @@ class ExtraRule(Sourced, frozen=True, kw_only=True):
     instead: str = ""
 
 
+class Alternatives(Sourced, frozen=True, kw_only=True):
+    """Packages that own the same files. Where several are asked for, the first of them is installed."""
+
+    names: tuple[str, ...]
+
+
 class Rules:
     def __init__(
-        self, groups: dict[str, NameGroup], packages: dict[str, PackageRule], extras: dict[str, ExtraRule]
+        self,
+        groups: dict[str, NameGroup],
+        packages: dict[str, PackageRule],
+        extras: dict[str, ExtraRule],
+        alternatives: Iterable[Alternatives] = (),
     ) -> None:
+        self.alternatives: list[tuple[str, ...]] = [tuple(map(canonicalize_name, it.names)) for it in alternatives]
         self.groups = groups
         self.entries = packages  # as written, one for each rule
         self.extras: dict[str, ExtraRule] = {canonicalize_name(name): rule for name, rule in extras.items()}
@@ -111,6 +123,10 @@ class Rules:
     def is_cuda_runtime(self, name: str) -> bool:
         """Whether a name is part of CUDA. One with a rule of its own is not, so a user can let it through."""
         return canonicalize_name(name) in self.groups["cuda_runtime"] and canonicalize_name(name) not in self.packages
+
+    def alternatives_to(self, name: str) -> set[str]:
+        """The other packages that own this one's files."""
+        return {other for group in self.alternatives if name in group for other in group} - {name}
 
     def is_cuda_library(self, soname: str) -> bool:
         return soname in self.groups["cuda_library"]
@@ -139,7 +155,7 @@ class Rules:
 
 
 def load_rules(folders: tuple[Path, ...]) -> Rules:
-    file = CatalogFile(folders, "rules.toml", "group", "package", "extra")
+    file = CatalogFile(folders, "rules.toml", "group", "package", "extra", "alternatives")
     groups = file.entries("group", NameGroup)
     for name in groups:
         file.check_reference("group", name, "", name, GROUPS)
@@ -154,7 +170,9 @@ def load_rules(folders: tuple[Path, ...]) -> Rules:
             for key, action in (("recipe", rule), *(("cases", case) for case in rule.cases)):
                 if action.recipe:
                     file.check_reference("package", name, key, action.recipe, recipes)
-    return Rules(groups, packages, file.entries("extra", ExtraRule))
+    return Rules(
+        groups, packages, file.entries("extra", ExtraRule), file.entries("alternatives", Alternatives).values()
+    )
 
 
 class Leftover(Table, frozen=True, kw_only=True):

@@ -22,6 +22,7 @@ COMMANDS = {
     "detect": "show the AMD GPUs in this machine",
     "setup": "build and verify an environment for an application or a project",
     "add": "add packages to an environment, keeping CUDA out",
+    "uninstall": "take packages that you added out of an environment",
     "run": "run a command in an environment",
     "list": "list the environments",
     "profiles": "list the applications that have a profile",

@@ -16,7 +16,7 @@ from rocmenv.workflows.setup import setup
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("what", nargs="?", metavar="WHAT", help="APP[extras][==version], PROFILE.toml, a project, a lock or a bundle")
-    add("-r", "--requirement", action="append", default=[], metavar="FILE", help="a requirements file; repeatable")
+    add("-r", "--requirement", action="extend", nargs="+", default=[], metavar="FILE", help="requirement files")
     add("--venv", metavar="DIR", help="where it goes (default: by name for an application, else ./.venv)")
     add("--checkout", metavar="DIR", help="your own clone of an application that runs from one")
     add("--python", default="", metavar="X", help="a version, or an interpreter's path")

@@ -13,7 +13,7 @@ from packaging.pylock import Package
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import scratch_folder
 from rocmenv.base.platform import PLATFORM
-from rocmenv.base.requirements import parse_requirements
+from rocmenv.base.requirements import name_of, parse_requirements
 from rocmenv.config.config import IndexConfig
 from rocmenv.contents.wheels import stub_wheel
 from rocmenv.indexes.client import IndexClient
@@ -80,8 +80,9 @@ def _requesters_in(annotation: str) -> Iterable[str]:
 def _compile(target: TargetPython, resolution: Resolution, inputs: Inputs, scratch: Path, *more: str | Path) -> None:
     recipe, config = resolution.recipe, target.uv.config
     excluded = [f"{name} @ {stub_wheel(name).as_uri()}" for name in inputs.excluded]
+    constraints = (line for line in recipe.constraints if name_of(line) not in inputs.excluded)  # no stub meets one
     lists = {
-        "-c": [*recipe.constraints, *resolution.limits, *map(_stub_requirement, inputs.pinned)],
+        "-c": [*constraints, *resolution.limits, *map(_stub_requirement, inputs.pinned)],
         "--overrides": [*recipe.overrides, *map(_stub_requirement, inputs.overrides), *excluded],
         "--excludes": [project.name for project in recipe.projects],
     }

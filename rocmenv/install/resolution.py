@@ -31,7 +31,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     builds: dict[str, BuildRequest] = {}  # by package
     built_versions: dict[str, str] = {}
     built_wheels: dict[str, str] = {}  # their paths, once built
-    left_alone: dict[str, str] = {}  # the user's own builds, which stay as they are, with their versions
+    left_alone: dict[str, str] = {}  # packages that stay as they are, such as the user's own builds, with versions
     banned: tuple[str, ...] = ()
     limits: tuple[str, ...] = ()  # constraints on packages of which only some releases suit ROCm
     undeclared: tuple[tuple[str, str], ...] = ()  # an sdist, and what it needs to build but does not declare
@@ -48,7 +48,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
             *(Package(project.name, "") for project in self.recipe.projects),
             *(Package(name, version) for name, version in self.left_alone.items()),
         ]
-        return tuple(sorted(found, key=lambda package: package.name))
+        return tuple(package for _, package in sorted({package.name: package for package in found}.items()))
 
     def only(self, names: Collection[str]) -> "Resolution":
         """The part that concerns these packages."""

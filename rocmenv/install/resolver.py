@@ -1,6 +1,6 @@
 """Resolves one candidate, and applies the package rules to whatever turns out to be asked for."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -38,14 +38,17 @@ def resolve_candidate(
     session: Session,
     *,
     refresh: bool,
+    chosen: Collection[str] = (),
 ) -> Resolution:
     """Resolve again and again, until no package asks for anything new that the rules cover.
 
     `on_stack` is told of the stack before each round, and may refuse it or start its download.
+    Of packages that own the same files, one that is `chosen` serves for the rest.
     """
     target, rules = installer.target, session.catalog.rules
     index = StackIndex(session.index, rules, target, refresh=refresh)
     state = ResolverState(recipe, target.candidate, index, session.catalog)
+    state.choose_among(chosen)
     resolution = Resolution(candidate=target.candidate, recipe=recipe, python=target.python)
     while True:
         resolution = _with_stack(resolution, state, index, rules)
@@ -60,6 +63,8 @@ def resolve_candidate(
             state.unpinned |= pinned
             continue
         if state.exclude_pattern_matches({it.name for it in packages} - {file.name for file in resolution.stack}):
+            continue
+        if state.choose_among({package.name for package in packages}, only_clashes=True):
             continue
         find = partial(find_requesters, target, resolution, inputs, packages, session.index)
         requesters = cached("asking", (packages, inputs, recipe, resolution.candidate.python), Requesters, find)
@@ -79,6 +84,7 @@ class ResolverState:
         self.env = dict(recipe.env)
         self.changes: list[Change] = []
         self.unpinned: set[str] = set()  # of the family, where a dependency pins a CUDA build of the same release
+        self.served_by: dict[str, str] = {}  # a package, and the one that owns the same files and is installed instead
         self._origins: dict[str, str] = {}
         self._handled = {need.name for need in parse_requirements(recipe.from_stack_index)}
         self._pattern_matches: set[str] = set()
@@ -131,14 +137,14 @@ class ResolverState:
     def excluded(self) -> set[str]:
         """What uv must not look for on the ordinary index."""
         ruled = {name for name, it in self.decisions.items() if it.action != "keep" or _needs_own_index(it)}
-        return ruled | {*self._rules.family_names, *self._pattern_matches}
+        return ruled | {*self._rules.family_names, *self._pattern_matches, *self.served_by}
 
     @property
     def banned(self) -> set[str]:
         """What neither a build nor a later install may fetch. A user may still compile what rocmenv would."""
         buildable = {name for name, it in self.decisions.items() if it.action == "build"}
         # bitsandbytes is built because PyPI's wheels are flawed or useless here, and a later install would take one.
-        return self.excluded - (buildable - ({BITSANDBYTES} - self.builds.keys()))
+        return self.excluded - self.served_by.keys() - (buildable - ({BITSANDBYTES} - self.builds.keys()))
 
     @property
     def limits(self) -> tuple[str, ...]:
@@ -156,6 +162,17 @@ class ResolverState:
         decided = decide(self._catalog, self._candidate, new) if new else {}
         self.decisions |= {name: decided[name] for name in new if name in decided}
         return bool(new)
+
+    def choose_among(self, names: Collection[str], *, only_clashes: bool = False) -> bool:
+        """Of each set of packages that own the same files, let the first among `names` serve. True if any is new."""
+        before, excluded = len(self.served_by), self.excluded
+        for group in self._rules.alternatives:
+            allowed = [name for name in group if name not in excluded]
+            found = [name for name in allowed if name in names]
+            if len(found) > (1 if only_clashes else 0):
+                self.served_by |= {name: found[0] for name in allowed if name != found[0]}
+                self.requirements.append(found[0])  # what asked for it may be among those that it replaces
+        return len(self.served_by) > before
 
     def apply_rules(self, names: Iterable[str]) -> bool:
         """Act on the rule for each name that is asked for. True if the resolution has to be repeated."""
@@ -276,6 +293,8 @@ def _changes(resolution: Resolution, state: ResolverState, requesters: Requester
         who = tuple(sorted({each or state.origin(name) for each in requesters.get(name, {DIRECT})}))
         if name in state.unpinned:
             yield Change(name, "translate", f"A CUDA build was pinned. {stack[name].version} takes its place.", who)
+        elif name in state.served_by:
+            yield Change(name, "swap", f"{state.served_by[name]} owns the same files, and takes its place.", who)
         elif decision is None or (decision.action == "keep" and name not in stack):
             continue
         elif decision.action == "keep":

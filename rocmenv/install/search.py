@@ -1,7 +1,7 @@
 """Tries the ranked candidates against the indexes and uv, until one resolves."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -40,6 +40,7 @@ class Search:
     may_download: bool  # a Python, and the stack while the rest resolves
     refresh: bool = False  # ask the stack's index again, whatever is cached
     require: Callable[[Resolution], None] = lambda resolution: None  # may refuse a stack before its download
+    chosen: Callable[[Candidate], Collection[str]] = lambda candidate: ()  # the packages that the user put there
 
     def __post_init__(self) -> None:
         self.interpreters = dict(self.interpreters)  # those that uv fetches join this copy
@@ -101,7 +102,9 @@ class Search:
             self.interpreters[candidate.python] = fetch_python(candidate.python, session.uv)
         installer = Installer(session, candidate, self.interpreters.get(candidate.python))
         on_stack = partial(self._start_download, installer)
-        return resolve_candidate(recipe, self.preferences, installer, on_stack, session, refresh=self.refresh)
+        return resolve_candidate(
+            recipe, self.preferences, installer, on_stack, session, refresh=self.refresh, chosen=self.chosen(candidate)
+        )
 
     def _start_download(self, installer: Installer, resolution: Resolution) -> None:
         self.require(resolution)

@@ -15,6 +15,7 @@ from rocmenv.base.files import url_path
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements, version_matches
 from rocmenv.base.venv import Venv
+from rocmenv.catalog.rules import Rules
 from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.dependencies import needs_of
@@ -23,6 +24,7 @@ from rocmenv.contents.packages import cuda_linked
 from rocmenv.contents.records import is_own_build
 from rocmenv.contents.wheels import repack, stub_wheel
 from rocmenv.environment.receipt import Receipt, relocate_paths
+from rocmenv.installables.additions import names_in, without
 from rocmenv.installables.base import Installable
 from rocmenv.installables.request import Goal
 from rocmenv.locks.origins import installed_origins
@@ -50,21 +52,30 @@ def users_packages(
     *,
     upgrade: bool,
     repair: bool,
+    removing: Collection[str] = (),
 ) -> Kept:
     """Find what the user has installed, for a venv that will have this Python. With no receipt, that is everything."""
     installed = {found.name: found for found in distributions_in(venv)}
     theirs, added, asked = set(installed), RequirementSet(), RequirementSet()
+    rules = session.catalog.rules
+    removing = {
+        *removing,
+        *(it for name in names_in(adding) - rules.replaced_names for it in rules.alternatives_to(name)),
+    }
     if receipt:
         as_installed = {*_replaced(venv, receipt, installed), *_unrepeatable(receipt)}
         ours = {package.name for package in receipt.packages}
-        added = _without(receipt.added, as_installed | (ours - theirs) | _names_in(adding))
+        added = without(receipt.added, as_installed | (ours - theirs) | names_in(adding))
         theirs, asked = theirs - ours | {*receipt.kept, *as_installed}, receipt.recipe
-    theirs -= _names_in(added) | _names_in(adding)
+    added = without(added, removing, installed)
+    overwritten = _overwritten((theirs | names_in(added)) - removing, installed, rules)
+    added = without(added, overwritten)
+    theirs -= names_in(added) | names_in(adding) | removing | overwritten
     chosen = [found for name, found in installed.items() if name in theirs and not _is_of_a_stack(name, session)]
     companions = tuple(name for name in COMPANIONS if name in theirs and name in installed)
     kept = Kept()
     if chosen:
-        others = [line for name in installed.keys() - theirs for line in installed[name].requires]
+        others = [line for name in installed.keys() - theirs - removing for line in installed[name].requires]
         carrier = _Carrier(venv, Path(receipt.path) if receipt else venv, installed, session, python, upgrade, repair)
         kept = carrier.keep(chosen, [*others, *asked.requirements])
     recipe = merge_requirements(kept.recipe, RequirementSet(requirements=companions))
@@ -85,22 +96,8 @@ def record_additions(receipt: Receipt, kept: Kept, adding: RequirementSet, befor
     """The receipt with the additions. No password is stored, so what needed one is kept as if pip installed it."""
     if not has_credentials(adding):
         return replace(receipt, added=merge_requirements(kept.added, adding), kept=kept.names)
-    new = {package.name for package in receipt.packages} - before.keys() | _names_in(adding)
+    new = {package.name for package in receipt.packages} - before.keys() | names_in(adding)
     return replace(receipt, added=kept.added, kept=tuple(sorted({*kept.names, *new})))
-
-
-def _names_in(recipe: RequirementSet) -> set[str]:
-    return {*(need.name for need in parse_requirements(recipe.requirements)), *(it.name for it in recipe.projects)}
-
-
-def _without(recipe: RequirementSet, names: Collection[str]) -> RequirementSet:
-    lines = (line for line in recipe.requirements if not any(it.name in names for it in parse_requirements([line])))
-    return replace(
-        recipe,
-        requirements=tuple(lines),
-        projects=tuple(project for project in recipe.projects if project.name not in names),
-        hashes={name: hashes for name, hashes in recipe.hashes.items() if name not in names},
-    )
 
 
 def _replaced(venv: Path, receipt: Receipt, installed: Mapping[str, Distribution]) -> Iterator[str]:
@@ -110,6 +107,13 @@ def _replaced(venv: Path, receipt: Receipt, installed: Mapping[str, Distribution
     for found in filter(None, (installed.get(it.name) for it in receipt.packages if it.name not in spared)):
         if is_own_build(found) or "+" in found.version:
             yield found.name
+
+
+def _overwritten(names: Collection[str], installed: Mapping[str, Distribution], rules: Rules) -> set[str]:
+    """Those of the packages over whose files another of them was installed later."""
+    usable = (name for name in names if name in installed and name not in rules.replaced_names)
+    times = {name: installed[name].path.stat().st_mtime_ns for name in usable if rules.alternatives_to(name)}
+    return {name for name in times if any(times.get(other, 0) > times[name] for other in rules.alternatives_to(name))}
 
 
 def _unrepeatable(receipt: Receipt) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Resolves a request, or what an environment already holds with more packages."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -17,18 +17,18 @@ from rocmenv.environment.locate import own_receipt
 from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions_in
 from rocmenv.install.resolution import Resolution
 from rocmenv.install.search import Search
+from rocmenv.installables.additions import names_in
 from rocmenv.installables.base import Installable, Recorded
 from rocmenv.installables.installed import Kept, direct_names, has_credentials, record_additions, users_packages
 from rocmenv.installables.project import open_installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.bitsandbytes import BITSANDBYTES, rerouted
 from rocmenv.plan.models import Candidate, RequirementSet, StackRequest, merge_requirements
-from rocmenv.projects.reader import read_requirement_lines
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_interpreter, installed_pythons, python_version
 from rocmenv.workflows.checking import with_catalog_settings
 from rocmenv.workflows.readiness import Readiness, host_warnings
-from rocmenv.workflows.result import SetupResult, difference_between
+from rocmenv.workflows.result import difference_between
 from rocmenv.workflows.state import (
     SetupOptions,
     find_damage,
@@ -41,7 +41,7 @@ from rocmenv.workflows.state import (
     stack_request,
     wsl_variables,
 )
-from rocmenv.workflows.transaction import Proposal, change_environment
+from rocmenv.workflows.transaction import Proposal
 
 
 def resolve_request(
@@ -63,18 +63,12 @@ def resolve_request(
     return resolve_installable(installable, _candidates(installable, staying), environment, options, session, warnings)
 
 
-def add(
-    path: Path, lines: Sequence[str], files: Sequence[Path], options: SetupOptions, session: Session
-) -> SetupResult:
-    """`rocmenv add`: the same environment, with more packages."""
-    environment = Environment(path)
-    own_receipt(environment)
-    adding = read_requirement_lines(lines, session, files=files).recipe
-    return change_environment(environment, partial(resolve_recorded, adding=adding), options, session)
-
-
 def resolve_recorded(
-    environment: Environment, options: SetupOptions, session: Session, adding: RequirementSet | None = None
+    environment: Environment,
+    options: SetupOptions,
+    session: Session,
+    adding: RequirementSet | None = None,
+    removing: Collection[str] = (),
 ) -> Proposal | None:
     """Resolve the same application, on the same stack."""
     previous = own_receipt(environment)
@@ -83,7 +77,9 @@ def resolve_recorded(
     installable = open_installable(goal, session) if must_read_again else Recorded(previous, goal, session)
     if BITSANDBYTES not in versions_in(environment.present):  # one that is installed is doctor's to replace
         candidate = rerouted(session.catalog, candidate, previous.wishes.bitsandbytes)
-    return resolve_installable(installable, [candidate], environment, options, session, adding=adding, rerank=False)
+    return resolve_installable(
+        installable, [candidate], environment, options, session, adding=adding, removing=removing, rerank=False
+    )
 
 
 def resolve_installable(
@@ -95,6 +91,7 @@ def resolve_installable(
     warnings: tuple[str, ...] = (),
     *,
     adding: RequirementSet | None = None,
+    removing: Collection[str] = (),
     rerank: bool = True,
 ) -> Proposal | None:
     """Resolve the first of the candidates that works together with the user's own packages.
@@ -109,7 +106,9 @@ def resolve_installable(
     def kept_on(python: str) -> Kept:
         if not (venv and before):
             return Kept()
-        return users_packages(venv, previous, adding, session, python, upgrade=options.upgrade, repair=options.repair)
+        return users_packages(
+            venv, previous, adding, session, python, upgrade=options.upgrade, repair=options.repair, removing=removing
+        )
 
     def requirements(candidate: Candidate) -> RequirementSet:
         kept = kept_on(candidate.python)
@@ -118,6 +117,10 @@ def resolve_installable(
 
     def with_torch(wanted: str) -> Iterator[Candidate]:
         return installable.candidates(replace(goal.wishes, torch=wanted))
+
+    def chosen(candidate: Candidate) -> set[str]:
+        kept = kept_on(candidate.python)
+        return {*kept.names, *names_in(kept.added), *names_in(adding)}
 
     readiness = Readiness(goal.hardware, options, session)
     search = Search(
@@ -128,6 +131,7 @@ def resolve_installable(
         may_download=not (options.dry_run or options.repair),
         refresh=options.upgrade,
         require=readiness.require,
+        chosen=chosen,
     )
     resolution = search.resolve_first(
         candidates, requirements, with_torch if rerank and not goal.wishes.torch else None

@@ -1,0 +1,108 @@
+"""add and uninstall: what comes, what goes, and what is refused."""
+
+import json
+
+from tests.bench.cli import changes
+from tests.environments.support import TORCH, add, difference, installed, output, says, set_up, site
+
+OPENCV, HEADLESS = "opencv-python", "opencv-python-headless"
+
+
+def uninstall(rocmenv, *args, **options):
+    return rocmenv.json("uninstall", *args, "--no-verify", **options)
+
+
+def test_uninstall_takes_what_came_only_for_the_package(rocmenv, venv, index, outside):
+    for name, needs in {"tool": ["own", "shared", "wanted", "plain"], "other": ["shared"], "theirs": []}.items():
+        index.add(name, requires=needs)
+    for name in ("own", "shared", "wanted"):
+        index.add(name)
+    before = installed(venv)
+    add(rocmenv, "tool", "other")
+    index.requests.clear()
+    assert add(rocmenv, "wanted")["action"] == "unchanged"
+    gone = {"tool": ("1.0", None), "own": ("1.0", None)}
+    assert difference(uninstall(rocmenv, "Tool", "--dry-run")) == gone
+    assert difference(uninstall(rocmenv, "tool")) == gone
+    assert index.requests == []
+    assert not (site(venv) / "own").exists()
+    assert 'name = "own"' not in next(venv.glob("pylock*.toml")).read_text()
+    rocmenv("rollback", ".venv")
+    assert gone.keys() < installed(venv).keys()
+    outside(venv, "install", "theirs")
+    uninstall(rocmenv, "tool", "other", "wanted", "theirs")
+    assert (installed(venv), says(venv)) == (before, f"1.0 {TORCH}")
+    assert set_up(rocmenv, "--upgrade")["action"] == "unchanged"
+
+
+def test_uninstall_says_why_a_package_has_to_stay(rocmenv, venv):
+    before = installed(venv)
+    for name, reason in {
+        "torch": "part of the ROCm stack",
+        "plain": "needed by app",
+        "app": "what the environment was set up for",
+        "absent": "has no absent",
+        "plain==1.0": "not a package's name",
+    }.items():
+        assert reason in uninstall(rocmenv, name, status=None)["error"]["summary"]
+    assert installed(venv) == before
+
+
+def test_several_requirement_files_follow_one_option(rocmenv, index):
+    for name in "abcde":
+        index.add(name)
+        (rocmenv.cwd / f"{name}.txt").write_text(f"{name}\n")
+    rocmenv.setup("-r", "a.txt", "b.txt", "--torch", TORCH)
+    add(rocmenv, "-r", "c.txt", "d.txt", "e")
+    assert {*"abcde"} <= installed(rocmenv.cwd / ".venv").keys()
+
+
+def test_an_addition_that_does_not_fit_moves_only_what_it_must(rocmenv, venv, index):
+    index.add("plain", "2.0")
+    index.add("newer", requires=["plain>=2"])
+    assert difference(add(rocmenv, "newer")) == {"newer": (None, "1.0"), "plain": ("1.0", "2.0")}
+    index.add("older", requires=["plain<2"])
+    assert "plain" in add(rocmenv, "older", status=1)["error"]["summary"]
+
+
+def test_one_package_serves_for_those_that_own_the_same_files(rocmenv, venv, index, outside):
+    def cv2():
+        assert len(installed(venv).keys() & {OPENCV, HEADLESS}) == 1
+        return output(venv / "bin" / "python", "-c", "import cv2; print(cv2.NAME)")
+
+    for name in (OPENCV, HEADLESS):
+        index.add(name, files={"cv2/__init__.py": f"NAME = {name!r}\n"})
+        index.add(f"wants-{name}", requires=[name])
+    index.add("unrelated")
+    assert changes(add(rocmenv, f"wants-{OPENCV}", f"wants-{HEADLESS}"))[HEADLESS][0] == "swap"
+    assert cv2() == OPENCV
+    outside(venv, "uninstall", OPENCV)
+    outside(venv, "install", HEADLESS)
+    add(rocmenv, "unrelated")
+    set_up(rocmenv, "--upgrade")
+    assert cv2() == HEADLESS
+    add(rocmenv, OPENCV)
+    assert cv2() == OPENCV
+    outside(venv, "install", HEADLESS)  # over the other's files
+    set_up(rocmenv, "--upgrade")
+    assert cv2() == HEADLESS
+
+
+def test_the_plan_names_what_is_built_from_source(rocmenv, venv, index):
+    index.add_sdist("source-only", static=True)
+    done = rocmenv("add", "source-only", "--dry-run")
+    assert "Built from source, which can take long: source-only" in done.stdout
+
+
+def test_setup_asks_before_it_replaces_another_project(rocmenv, index):
+    for name in "ab":
+        index.add(name)
+        (rocmenv.cwd / name).mkdir()
+        (rocmenv.cwd / name / "requirements.txt").write_text(f"{name}\n")
+    venv = rocmenv.cwd / ".venv"
+    rocmenv.setup("./a", "--torch", TORCH)
+    error = rocmenv.setup("./b", status=2)["error"]
+    assert error["id"] == "needs-consent" and str(rocmenv.cwd / "a") in error["summary"]
+    assert "a" in installed(venv)
+    rocmenv.setup("./b", "--yes")
+    assert json.loads((venv / "rocmenv-receipt.json").read_text())["request"]["paths"] == [str(rocmenv.cwd / "b")]
