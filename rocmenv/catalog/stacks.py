@@ -18,6 +18,16 @@ CPU = "cpu"
 COMPANIONS = ("torchvision", "torchaudio")
 
 
+class AdoptedPackage(Struct, frozen=True, kw_only=True):
+    """A package of a stack that someone else installed. It is known by its metadata, and needs no index."""
+
+    name: str
+    version: str
+    filename: str  # of the wheel that it would be packed into
+    record: str  # a hash of its RECORD, which tells two builds of one version apart
+    requires: tuple[str, ...] = ()  # those that the ordinary index serves
+
+
 class Stack(Struct, frozen=True, kw_only=True):
     torch: str  # "2.13.0"
     rocm: str  # "10.1.0", as the index spells it; "cpu" for CPU torch
@@ -40,6 +50,7 @@ class Stack(Struct, frozen=True, kw_only=True):
     nightly_index: str = ""
     free_threaded: tuple[str, ...] = ()  # further Pythons, such as "3.14t", used only on request
     python_preference: tuple[str, ...] = ()  # best first
+    adopted: tuple[AdoptedPackage, ...] = ()  # `index` serves only what these lack, and may be empty
 
     @property
     def name(self) -> str:

@@ -63,6 +63,12 @@ class Amdsmi(Struct, frozen=True, kw_only=True):
     bundled_bindings: str = ""  # a folder that pip can install them from
 
 
+class ModifiedFile(Struct, frozen=True):
+    package: str
+    path: str  # relative to site-packages
+    is_gone: bool
+
+
 class ReceiptFacts(Struct, frozen=True, kw_only=True):
     """From the receipt of an environment that rocmenv made."""
 
@@ -70,6 +76,7 @@ class ReceiptFacts(Struct, frozen=True, kw_only=True):
     targets: tuple[str, ...] = ()  # none for the CPU
     app: str = ""
     drift: tuple[str, ...] = ()
+    adopted: bool = False  # someone else installed its stack
 
     @property
     def for_cpu(self) -> bool:
@@ -86,6 +93,7 @@ class Contents(Struct, frozen=True, kw_only=True):
     modules: tuple[str, ...] = ()  # compiled modules at the top of site-packages
     torch: Torch | None = None
     libraries: Libraries = Libraries()
+    modified: tuple[ModifiedFile, ...] = ()  # among the stack's files
     triton_damage: tuple[str, ...] = ()
     bitsandbytes: dict[str, tuple[str, ...]] = {}  # each of its libraries -> the targets in it
     amdsmi: Amdsmi = Amdsmi()

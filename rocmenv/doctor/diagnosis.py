@@ -13,6 +13,7 @@ from rocmenv.catalog.faults import HOST_LAYERS, Layer, LogPattern, load_log_patt
 from rocmenv.contents.models import Contents
 from rocmenv.doctor.context import Crashes, DoctorContext, quoted
 from rocmenv.doctor.logs import CERTAIN, LIKELY, check_scores
+from rocmenv.doctor.modified import modified_files
 from rocmenv.doctor.packages import PACKAGE_CHECKS
 from rocmenv.doctor.torch import KERNEL_CHECKS, LIBRARY_CHECKS, TORCH_CHECKS
 from rocmenv.host.checks.finding import HostContext
@@ -20,7 +21,7 @@ from rocmenv.host.checks.preflight import HOST_CHECKS
 from rocmenv.host.facts import HostFacts
 from rocmenv.host.machine import Machine
 
-_ROCM_CHECKS = (*KERNEL_CHECKS, *LIBRARY_CHECKS, *PACKAGE_CHECKS)
+_ROCM_CHECKS = (*KERNEL_CHECKS, *LIBRARY_CHECKS, *PACKAGE_CHECKS, modified_files)
 _OUTPUT_LINES = 4
 
 C = TypeVar("C", bound=HostContext)

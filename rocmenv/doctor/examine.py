@@ -22,6 +22,7 @@ from rocmenv.contents.torch import read_torch
 from rocmenv.doctor.config import check_config
 from rocmenv.doctor.context import Crashes, DoctorContext
 from rocmenv.doctor.diagnosis import Facts, nvidia_machine
+from rocmenv.doctor.modified import of_stack, read_modified
 from rocmenv.environment.locate import default_environment, locate, name_of
 from rocmenv.environment.receipt import Receipt, drift, read_receipt
 from rocmenv.environment.variables import run_environ
@@ -49,7 +50,7 @@ def gather(venv: Path | None, catalog: Catalog, reporter: Reporter, *, quick: bo
     with crashes.catch("reading the host"):
         facts = Facts(host=read_host_facts(catalog, environ=_harmless(environ) if quick else environ))
     if venv:
-        contents = ContentsReader(venv, environ, catalog, crashes).read(facts.machine, receipt)
+        contents = ContentsReader(venv, environ, catalog, crashes).read(facts.machine, receipt, quick=quick)
         facts = replace(facts, contents=contents)
     env = facts.examined(catalog)
     if env and not quick and _can_run(env.contents) and not nvidia_machine(facts, catalog):
@@ -132,7 +133,7 @@ class ContentsReader:
                 sites += sorted(prefix.glob(f"lib*/python{self._venv.python_version}/*-packages"))
         return next((site for site in sites if (site / "torch").is_dir()), self._site)
 
-    def read(self, machine: Machine, receipt: Receipt | None) -> Contents:
+    def read(self, machine: Machine, receipt: Receipt | None, *, quick: bool = False) -> Contents:
         path, site = str(self._venv.path), self._torch_site
         contents = self._with(
             Contents(name=name_of(self._link), path=path, has_space=" " in path, conda=self._venv.is_conda),
@@ -143,7 +144,11 @@ class ContentsReader:
         rocm = bool(contents.torch and contents.torch.hip)
         reader = PackageReader(site, self._catalog.rules, binaries=rocm)
         contents = self._with(contents, packages=lambda: tuple(map(reader.read, self._distributions)))
-        return self._with_rocm_parts(contents, machine) if rocm else contents
+        if not rocm:
+            return contents
+        stack = of_stack(self._distributions, self._catalog.rules)
+        contents = self._with(contents, modified=lambda: read_modified(stack, thorough=not quick))
+        return self._with_rocm_parts(contents, machine)
 
     def _with_rocm_parts(self, contents: Contents, machine: Machine) -> Contents:
         sites = (self._site, self._torch_site)
@@ -183,8 +188,14 @@ class ContentsReader:
         )
 
     def _recorded(self, receipt: Receipt) -> ReceiptFacts:
-        torch, changes = receipt.candidate.stack.label, drift(self._venv.path, receipt)
-        return ReceiptFacts(torch=torch, targets=receipt.hardware.targets, app=receipt.app, drift=changes)
+        stack = receipt.candidate.stack
+        return ReceiptFacts(
+            torch=stack.label,
+            targets=receipt.hardware.targets,
+            app=receipt.app,
+            drift=drift(self._venv.path, receipt),
+            adopted=bool(stack.adopted),
+        )
 
     def _toolkit(self, machine: Machine) -> str:
         """Where torch.utils.cpp_extension would find ROCm's compiler; empty if nowhere."""

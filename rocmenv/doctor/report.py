@@ -65,6 +65,8 @@ def recent_logs() -> dict[str, str]:
 def write_report(path: Path, facts: Facts, logs: Mapping[str, str] | None = None) -> None:
     if path.exists() and not path.is_file():
         raise UsageError("invalid-report-path", f"{path} is not an ordinary file.", "Give the name of a file to write.")
+    if path.exists() and path.stat().st_size and not _is_report(path):
+        raise UsageError("not-our-file", f"{path} exists, and is not a rocmenv report.", "Give --report another name.")
     redactor = Redactor.for_this_user()
     content = {
         "rocmenv_report": FORMAT,
@@ -73,6 +75,12 @@ def write_report(path: Path, facts: Facts, logs: Mapping[str, str] | None = None
         "logs": redactor.clean(dict(logs or {})),
     }
     replace_file(path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+
+
+def _is_report(path: Path) -> bool:
+    """A report of any format begins with that key, so a large file need not be read."""
+    with path.open("rb") as file:
+        return bool(re.match(rb'\s*\{\s*"rocmenv_report"\s*:', file.read(200)))
 
 
 def read_report(path: Path) -> Facts:

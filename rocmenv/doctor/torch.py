@@ -114,7 +114,7 @@ def kernels(env: DoctorContext) -> Iterator[Finding]:
     for gpu in {(gpu.gfx, env.kernel_target(gpu)): gpu for gpu in env.machine.selected}.values():
         target = env.kernel_target(gpu)
         lacks, absent = _lacks(env, target), _absent_wheels(env, target)
-        if (lacks or absent) and _can_run(env, gpu.gfx):
+        if (lacks or absent) and can_run(env, gpu.gfx):
             evidence = f"torch has kernels for {gpu.gfx}, and none for {target}"
             yield env.wrong_override(override_variable(gpu, env.machine.variables), "stale", evidence)
         elif absent:
@@ -143,14 +143,14 @@ def _absent_wheels(env: DoctorContext, gfx: str) -> list[str]:
     return [name for name in env.torch.device_packages.get(gfx, ()) if not env.contents.package(name)]
 
 
-def _can_run(env: DoctorContext, gfx: str) -> bool:
+def can_run(env: DoctorContext, gfx: str) -> bool:
     return not _lacks(env, gfx) and not _absent_wheels(env, gfx)
 
 
 def _missing_kernels(env: DoctorContext, gpu: Gpu, why: str) -> Finding:
     id, evidence = "missing-gfx-kernels", [f"{gpu.name or 'The GPU'} is {gpu.gfx}", why]
     for sibling in env.target(gpu.gfx).overrides:
-        if _can_run(env, sibling):
+        if can_run(env, sibling):
             return env.found(id, evidence, case="sibling", gfx=gpu.gfx, override=override_value(sibling))
     return env.found(id, evidence, case="no-sibling", gfx=gpu.gfx)
 
