@@ -19,10 +19,9 @@ from rocmenv.cli.render import exit_code, finding_lines, plan_lines
 from rocmenv.doctor.context import Repairable
 from rocmenv.doctor.diagnosis import Facts, diagnose
 from rocmenv.doctor.examine import environment_to_examine, gather, with_config
-from rocmenv.doctor.packages import flaw_shown, library
+from rocmenv.doctor.modified import FILES_MODIFIED
 from rocmenv.doctor.report import read_report, recent_logs, write_report
-from rocmenv.session import Session
-from rocmenv.workflows.repair import Repair, repair_venv, setup_receipt
+from rocmenv.workflows.repair import repair_for, repair_venv, setup_receipt
 from rocmenv.workflows.result import SetupResult
 from rocmenv.workflows.state import SetupOptions
 
@@ -90,6 +89,8 @@ def _repaired(args: argparse.Namespace, venv: Path, facts: Facts, before: Diagno
     repair(args, venv, facts, before.findings)
     after = _diagnosis(_facts(args, venv, catalog), catalog)
     left = {found.id for found in after.findings}
+    if FILES_MODIFIED in left:
+        tell("The files that you changed were left as they are. With nothing else to repair, --fix restores them.")
     gone = (found.id for found in before.findings if found.id not in left)
     return structs.replace(after, repaired=tuple(dict.fromkeys(gone)))
 
@@ -135,30 +136,17 @@ def repair(args: argparse.Namespace, venv: Path, facts: Facts, findings: Sequenc
 
     def ask(planned: SetupResult) -> None:
         undo = f"`rocmenv rollback {shlex.quote(planned.environment)}` undoes the repair."
-        warnings = (f"warning: {warning}" for warning in planned.warnings)
-        tell("\n".join([*plan_lines(planned), *warnings, _GUARD[not args.no_guard or bool(setup_receipt(venv))], undo]))
+        cautions = (f"warning: {caution}" for caution in planned.cautions)
+        warnings = (f"warning: {warning}" for warning in planned.warnings if warning not in planned.cautions)
+        guard = _GUARD[not args.no_guard or bool(setup_receipt(venv))]
+        tell("\n".join([*cautions, *plan_lines(planned), *warnings, guard, undo]))
         confirm(f"Repair {venv}?", yes=args.yes)
 
     options = SetupOptions(gpu=args.gpu, verify=not args.quick, approve=ask, consent=partial(confirm, yes=args.yes))
-    outcome = repair_venv(venv, _wanted(args, facts, findings, session), options, session)
+    outcome = repair_venv(venv, repair_for(facts, findings, session.catalog, guard=not args.no_guard), options, session)
     if outcome.error:
         for check in outcome.checks:
             if check.status == "failed":
                 tell(f"FAILED {check.id}: {check.detail}")
         raise RocmenvError(outcome.error.id, outcome.error.summary, outcome.error.hint)
     tell("Repaired. To guard `uv pip` in a shell where it is active, activate it again.")
-
-
-def _wanted(args: argparse.Namespace, facts: Facts, findings: Sequence[Finding], session: Session) -> Repair:
-    faults = (session.catalog.faults.get(found.id) for found in findings if found.severity == "error")
-    env = facts.examined(session.catalog)
-    of_library = {found.summary for found in library(env) if isinstance(found, Repairable)} if env and env.hip else ()
-    # A check that failed for another cause, such as the host's, says nothing about the library.
-    is_blamed = any(found.id == "bnb-bad-build" and isinstance(found, Repairable) for found in findings)
-    flaw = flaw_shown(env, facts.checks) if env and is_blamed else None
-    return Repair(
-        guard=not args.no_guard,
-        other_release=any(fault and fault.blames_release for fault in faults),
-        other_bitsandbytes=bool(flaw) or any(found.summary in of_library for found in findings),
-        flaw=flaw,
-    )

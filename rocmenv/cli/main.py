@@ -23,6 +23,7 @@ COMMANDS = {
     "setup": "build and verify an environment for an application or a project",
     "add": "add packages to an environment, keeping CUDA out",
     "uninstall": "take packages that you added out of an environment",
+    "adopt": "take a working ROCm venv under the guard, reinstalling nothing",
     "run": "run a command in an environment",
     "list": "list the environments",
     "profiles": "list the applications that have a profile",

@@ -95,7 +95,9 @@ class Environment:
             return
         hint = "Choose another path with --venv."
         if self.venv.is_venv:
-            hint += " To turn that venv into a ROCm one, run `rocmenv doctor --fix` on it."
+            from rocmenv.environment.foreign import takeover_hint  # noqa: PLC0415
+
+            hint = f"{hint} {takeover_hint(path)}".rstrip()
         raise RocmenvError("not-our-folder", f"{path} exists, and rocmenv did not make it.", hint)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import re
-import shlex
 from pathlib import Path
 
 from rocmenv.base.errors import RocmenvError, UsageError
@@ -110,5 +109,7 @@ def own_receipt(environment: Environment) -> Receipt:
 def not_ours(environment: Environment) -> RocmenvError:
     path, hint = environment.path, "`rocmenv list` shows the environments that it made."
     if environment.present:
-        hint = f"`rocmenv doctor {shlex.quote(str(path))} --fix` can take over a venv that someone else made."
+        from rocmenv.environment.foreign import takeover_hint  # noqa: PLC0415
+
+        hint = takeover_hint(path) or "It has no torch. `rocmenv setup` makes an environment that has one."
     return RocmenvError("not-our-folder", f"rocmenv did not make {path}, and leaves it alone.", hint)

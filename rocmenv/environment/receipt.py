@@ -26,7 +26,7 @@ SettingState = Literal["on", "untried", "failed"]
 class Request(Struct, frozen=True, kw_only=True):
     """What the user asked setup for."""
 
-    kind: Literal["application", "profile", "folder", "requirements", "lock", "repair"]
+    kind: Literal["application", "profile", "folder", "requirements", "lock", "repair", "adopt"]
     name: str = ""  # of an application
     paths: tuple[str, ...] = ()  # absolute
     extras: tuple[str, ...] = ()

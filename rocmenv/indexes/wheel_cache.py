@@ -10,10 +10,11 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rocmenv.base.files import cache_dir
+from rocmenv.base.files import cache_dir, link_or_copy
 from rocmenv.base.locking import hold_shared
 from rocmenv.base.process import in_background
 from rocmenv.base.results import Reporter
+from rocmenv.catalog.stacks import AdoptedPackage
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
 
@@ -22,7 +23,7 @@ class StackFile(Struct, frozen=True, kw_only=True):
     name: str
     version: str
     filename: str
-    url: str
+    url: str  # empty for an adopted package, which is packed up again if a build needs it
     sha256: str = ""  # empty until downloaded, where the index gives none
     size: int = 0
     requires: tuple[str, ...] = ()  # those that the ordinary index serves
@@ -37,6 +38,12 @@ class StackFile(Struct, frozen=True, kw_only=True):
     @property
     def wheel(self) -> Path:
         return store_folder() / self.stored / (self.built or self.filename)
+
+
+def adopted_file(it: AdoptedPackage) -> StackFile:
+    return StackFile(
+        name=it.name, version=it.version, filename=it.filename, url="", requires=it.requires, stored=it.record
+    )
 
 
 def store_folder() -> Path:
@@ -60,6 +67,7 @@ class Downloads:
         self._slots = threading.Semaphore(6)
         self._cancel = threading.Event()
         self._started: dict[str, Future[str]] = {}
+        self.pack: Callable[[StackFile], Path] | None = None  # makes the wheel of a file that has no address
 
     def start(self, files: Iterable[StackFile], then: Callable[[StackFile], None] | None = None) -> None:
         """Begin the downloads, largest first. `then` is called for each file that was not there before."""
@@ -70,6 +78,10 @@ class Downloads:
     def _fetch(self, file: StackFile, then: Callable[[StackFile], None] | None, cancel: threading.Event) -> str:
         path = file.download_path
         is_new = not path.exists()
+        if not file.url:
+            if is_new and self.pack:
+                link_or_copy(self.pack(file), path)
+            return ""
         with self._slots:
             digest = download(self._client, file.url, path, sha256=file.sha256, reporter=self._reporter, cancel=cancel)
         if is_new and then and not cancel.is_set():

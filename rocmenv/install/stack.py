@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocmenv.base import cache
-from rocmenv.base.errors import NotOnIndexError
+from rocmenv.base.errors import NotOnIndexError, RocmenvError
 from rocmenv.base.files import scratch_folder
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements, version_matches
@@ -23,7 +23,7 @@ from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
 from rocmenv.indexes.metadata import MetadataUnavailableError
 from rocmenv.indexes.pages import IndexFile
-from rocmenv.indexes.wheel_cache import StackFile
+from rocmenv.indexes.wheel_cache import StackFile, adopted_file
 from rocmenv.install.lockfile import cached_file
 from rocmenv.install.resolution import TargetPython, bans
 from rocmenv.uv.failures import UnsolvableError
@@ -39,6 +39,7 @@ class StackIndex:
         self._client, self._rules, self._target = client, rules, target
         self._stack, self._python = target.candidate.stack, target.candidate.python
         self._url = client.config.mirrored(self._stack.index)
+        self._adopted = {package.name: adopted_file(package) for package in self._stack.adopted}
         self._index_of: dict[str, str] = {}
         self._already_read: dict[str, tuple[StackFile, RawMetadata]] = {}
 
@@ -49,6 +50,8 @@ class StackIndex:
     def serves(self, text: str, index: str = "") -> bool:
         """Whether an index has this requirement. From now on, `index` takes the stack's place for that package."""
         need = self._requirement(text)
+        if need.name in self._adopted:
+            return True
         self._index_of[need.name] = self._client.config.mirrored(index) if index else self._url
         try:
             return bool(self._index_of[need.name] and self._pick(need))
@@ -57,6 +60,9 @@ class StackIndex:
 
     def files(self, wanted: Sequence[str]) -> tuple[tuple[StackFile, ...], tuple[StackFile, ...]]:
         """Torch, `wanted` and all that they need from this index; and then the companions that nothing asked for."""
+        if self._adopted:
+            lacking = self._closure([need for need in map(self._requirement, wanted) if need.name not in self._adopted])
+            return (*self._adopted.values(), *(file for file in lacking if file.name not in self._adopted)), ()
         key = repr((self._url, self._stack, self._python, self._target.candidate.kernel_targets, sorted(wanted)))
         entry = cache.entry_path("stacks", key)
         known = cache.load(entry, tuple[tuple[StackFile, ...], tuple[StackFile, ...]])
@@ -162,6 +168,10 @@ class StackIndex:
     def _choices(self, need: Requirement) -> list[IndexFile]:
         """The files that meet a requirement, best first: one index can hold the same release for several ROCms."""
         url = self._index_of.get(need.name, self._url)
+        if not url and self._adopted:
+            summary = f"{need.name} must match torch {self._stack.name}, and rocmenv knows of no index for that build."
+            hint = "Install it from where torch came, with uv and without activating the venv. Then adopt it anew."
+            raise RocmenvError("not-on-index", summary, hint)
         if not url:
             raise UnsolvableError("unsolvable", f"{need.name} is required, but this environment has no ROCm stack.")
         files = self._client.files(url, need.name)

@@ -1,6 +1,7 @@
 """The thing that setup installs: an application, a package, a project, requirement files or an existing venv."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from rocmenv.catalog.catalog import Catalog
@@ -9,6 +10,7 @@ from rocmenv.config.config import IndexConfig
 from rocmenv.environment.receipt import Receipt
 from rocmenv.host.checks.preflight import has_headers, prefix_of
 from rocmenv.indexes.releases import TorchBuild, torch_builds
+from rocmenv.installables.adopted import packed_from
 from rocmenv.installables.request import Goal
 from rocmenv.plan.candidates import rank_candidates
 from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest
@@ -61,6 +63,8 @@ class Recorded(Installable):
     def __init__(self, receipt: Receipt, goal: Goal, session: Session) -> None:
         super().__init__(goal, session, receipt.candidate.release, receipt.recipe)
         self.receipt = receipt
+        if receipt.candidate.stack.adopted:
+            session.downloads.pack = partial(packed_from, Path(receipt.path))
 
     def candidates(self, wishes: StackRequest, *, uncatalogued: bool = False) -> Iterator[Candidate]:
         yield self.receipt.candidate

@@ -1,9 +1,10 @@
 """The [[packages]] of a pylock.toml, from what rocmenv resolved or an installer recorded."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote
 
 from packaging.direct_url import DirectUrl
 from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel
@@ -12,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rocmenv.base.credentials import MASK
-from rocmenv.base.errors import NetworkError, RocmenvError
+from rocmenv.base.errors import NetworkError, NotOnIndexError, RocmenvError
 from rocmenv.base.files import file_sha256, url_path
 from rocmenv.contents.distributions import Distribution
 from rocmenv.contents.wheels import repack, tag_of
@@ -75,6 +76,26 @@ def from_installed(found: Distribution, session: Session) -> Package:
     tags = parse_tag(tag_of(found.path)) if (found.path / "WHEEL").exists() else frozenset()
     same = next((file for file in files if tags & file.wheel_tags), None)
     return from_index(found.name, same) if same else as_wheel(found)
+
+
+def from_adopted(found: Distribution, index: str, session: Session) -> Package:
+    """A package of an adopted stack: at the address that it came from, else on the stack's index, else packed up."""
+    origin, files = found.direct_url, []
+    if origin and origin.archive_info and origin.url.startswith("http") and origin.url.endswith(".whl"):
+        sha256, filename = (origin.archive_info.hashes or {}).get("sha256", ""), unquote(origin.url.rpartition("/")[2])
+        if sha256:  # without it, the whole wheel would have to be downloaded
+            return from_index(
+                found.name,
+                StackFile(name=found.name, version=found.version, filename=filename, url=origin.url, sha256=sha256),
+            )
+    if index and not origin and (found.path / "WHEEL").exists():
+        with contextlib.suppress(NetworkError, NotOnIndexError):
+            tags, listed = (
+                parse_tag(tag_of(found.path)),
+                session.index.files(session.config.mirrored(index), found.name),
+            )
+            files = [file for file in listed if file.version == found.version and tags & file.wheel_tags]
+    return from_index(found.name, files[0]) if files else from_wheel(found.name, found.version, repack(found))
 
 
 def _from_origin(found: Distribution, origin: DirectUrl) -> Package:

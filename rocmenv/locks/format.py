@@ -20,7 +20,7 @@ from rocmenv.base.text import convert, read_toml
 from rocmenv.catalog.profile_schema import Profile
 from rocmenv.environment.receipt import Package, Receipt
 from rocmenv.host.machine import OVERRIDE
-from rocmenv.indexes.wheel_cache import StackFile
+from rocmenv.indexes.wheel_cache import StackFile, adopted_file
 from rocmenv.install.lockfile import (
     files_of,
     from_table,
@@ -153,7 +153,7 @@ def lock_of(
         format=FORMAT,
         gpus=receipt.hardware.targets,
         env={},
-        stack=tuple(file.name for file in resolution.stack),
+        stack=tuple(file.name for file in resolution.stack if file.url),
         mirrors={prefix: mirror for prefix, mirror in mirrors if any(url.startswith(f"{mirror}/") for url in urls)},
         app=receipt.app,
         checkout=LockedCheckout(name=Path(checkout).name, path=checkout) if checkout else None,
@@ -186,7 +186,7 @@ def with_variables(tool: LockMetadata, receipt: Receipt) -> LockMetadata:
 
 def _packages(resolution: Resolution, receipt: Receipt) -> Iterator[pylock.Package]:
     versions = {package.name: package.version for package in receipt.packages}
-    yield from (entries.from_index(file.name, file) for file in resolution.stack)
+    yield from (entries.from_index(file.name, file) for file in resolution.stack if file.url)
     for name, wheel in resolution.built_wheels.items():
         yield entries.with_tool_table(
             entries.from_wheel(name, versions[name], Path(wheel)), build=_plain(resolution.builds[name])
@@ -213,7 +213,10 @@ def resolution_of(lock: Lock) -> Resolution:
     return Resolution(
         candidate=tool.candidate,
         recipe=replace(tool.recipe, projects=projects),
-        stack=tuple(entries.stack_file(packages[name], files_of(packages[name])[0]) for name in tool.stack),
+        stack=(
+            *(adopted_file(it) for it in tool.candidate.stack.adopted if it.name not in tool.stack),
+            *(entries.stack_file(packages[name], files_of(packages[name])[0]) for name in tool.stack),
+        ),
         spare=tool.spare,
         shim=tool.shim,
         locked=tuple(package for name, package in packages.items() if name not in apart),

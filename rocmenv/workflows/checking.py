@@ -80,7 +80,7 @@ def _verification(venv: Path, receipt: Receipt, app: Profile | None, session: Se
     present = present_gpus(targets, session.machine) if targets else []
     return Verification(
         venv,
-        stack_name=candidate.stack.label,
+        stack_name="" if candidate.stack.adopted else candidate.stack.label,  # AMD's wheels have two spellings
         kernel_targets=candidate.kernel_targets,
         gpu_count=len(present) or 1,
         app_checks=app.checks if app else (),

@@ -186,6 +186,9 @@ def take_snapshot(venv: Path, session: Session) -> Snapshot:
     # The user's own build of the same version may have taken the place of anything but the stack.
     as_built = {*installed_origins(venv, receipt, installed.values()), *built.tool.stack} & installed.keys()
     ours = [entries.with_commit(it, installed[it.name]) for it in built.packages if it.name in as_built]
+    adopted = [installed[it.name] for it in receipt.candidate.stack.adopted if it.name not in built.tool.stack]
+    ours += (entries.from_adopted(found, receipt.candidate.stack.index, session) for found in adopted)
+    built = replace(built, tool=replace(built.tool, stack=(*built.tool.stack, *(found.name for found in adopted))))
     known = {package.name for package in (*ours, built.tool.shim) if package}
     others = [found for name, found in installed.items() if name not in known]
     with ThreadPoolExecutor(8) as pool:

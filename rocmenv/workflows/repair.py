@@ -1,18 +1,30 @@
 """`doctor --fix`: replaces what is wrong in a venv, whoever made it, and leaves the rest."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rocmenv.base.errors import RocmenvError
+from rocmenv.base.results import Finding
 from rocmenv.base.venv import Venv
 from rocmenv.builds.toolchain import best_for, system_rocms
 from rocmenv.catalog.builds import Flaw
+from rocmenv.catalog.catalog import Catalog
+from rocmenv.contents.distributions import distributions_in
+from rocmenv.contents.models import ModifiedFile
+from rocmenv.contents.records import changed_files
+from rocmenv.doctor.context import DoctorContext, Repairable
+from rocmenv.doctor.diagnosis import Facts
+from rocmenv.doctor.modified import FILES_MODIFIED, unexpected_changes
+from rocmenv.doctor.packages import flaw_shown, library
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import Receipt, Request, read_receipt, versions_in
+from rocmenv.installables.adopted import packed_from
 from rocmenv.installables.base import Installable, Recorded
 from rocmenv.installables.installed import open_venv
 from rocmenv.installables.project import open_installable
@@ -21,6 +33,7 @@ from rocmenv.plan.bitsandbytes import BITSANDBYTES, build_job, rerouted, with_fl
 from rocmenv.plan.builds import build_spec
 from rocmenv.plan.models import Candidate, Reason, RequirementSet, StackRequest
 from rocmenv.session import Session
+from rocmenv.workflows.adopt import adopted_candidate
 from rocmenv.workflows.create import (
     candidates_if_any,
     interpreters_for,
@@ -35,6 +48,11 @@ from rocmenv.workflows.result import SetupResult
 from rocmenv.workflows.state import SetupOptions, changed_inputs, require_usable_path, select_hardware
 from rocmenv.workflows.transaction import Proposal, change_environment
 
+_BESIDE_THE_STACK = {
+    "dead-interpreter", "bnb-binary-missing", "bnb-bad-build", "nan-loss", "cuda-only-package",
+    "leftover-nvidia-packages",
+}  # fmt: skip
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Repair:
@@ -42,6 +60,54 @@ class Repair:
     other_release: bool = False  # the fault is in this release of torch, so installing it again would not help
     other_bitsandbytes: bool = False  # likewise for the library that bitsandbytes loads
     flaw: Flaw | None = None  # what the self-test showed of that library
+    restore: frozenset[str] = frozenset()  # packages whose changed files are the fault; any other patch stays
+    sound_stack: DoctorContext | None = None  # a stack that is no part of the fault, and that no index is known to have
+
+
+def repair_for(facts: Facts, findings: Sequence[Finding], catalog: Catalog, *, guard: bool) -> Repair:
+    """What those findings call for."""
+    env, ids = facts.examined(catalog), {found.id for found in findings if isinstance(found, Repairable)}
+    errors = {found.id for found in findings if found.severity == "error" and found.id in catalog.faults}
+    if not (env and env.hip):
+        damaged = {"torch"} if "broken-torch-install" in ids else set()
+        return Repair(guard=guard, restore=frozenset(damaged))
+    restore = _to_restore(env, ids)
+    if "torch" in restore:
+        errors.discard("rocm-library-not-found")
+    of_library = {found.summary for found in library(env) if isinstance(found, Repairable)}
+    # A check that failed for another cause, such as the host's, says nothing about the library.
+    flaw = flaw_shown(env, facts.checks) if "bnb-bad-build" in ids else None
+    other_bitsandbytes = bool(flaw) or any(found.summary in of_library for found in findings)
+    return Repair(
+        guard=guard,
+        other_release=any(catalog.faults[id].blames_release for id in errors),
+        other_bitsandbytes=other_bitsandbytes,
+        flaw=flaw,
+        restore=frozenset(restore | (_changed_bitsandbytes(env) if other_bitsandbytes else set())),
+        sound_stack=env if not env.stack and ids <= _BESIDE_THE_STACK and _has_own_torch(env) else None,
+    )
+
+
+def _to_restore(env: DoctorContext, ids: set[str]) -> set[str]:
+    """The packages whose changed files account for a finding. A patch is no fault while there is another to repair."""
+
+    def is_at_fault(file: ModifiedFile) -> bool:
+        if file.package in env.catalog.rules.triton_names:
+            return "triton-conflict" in ids
+        is_library = "rocm-library-not-found" in ids and ".so" in file.path
+        return is_library or ("broken-torch-install" in ids and (file.is_gone or file.path == "torch/version.py"))
+
+    return {file.package for file in unexpected_changes(env) if ids == {FILES_MODIFIED} or is_at_fault(file)}
+
+
+def _changed_bitsandbytes(env: DoctorContext) -> set[str]:
+    installed = (found for found in distributions_in(Path(env.contents.path)) if found.name == BITSANDBYTES)
+    return {found.name for found in installed if any(".so" in Path(path).name for path in changed_files(found))}
+
+
+def _has_own_torch(env: DoctorContext) -> bool:
+    """A venv may also see its base Python's."""
+    return "torch" in versions_in(Path(env.contents.path))
 
 
 def repair_venv(venv: Path, repair: Repair, options: SetupOptions, session: Session) -> SetupResult:
@@ -56,12 +122,37 @@ def repair_venv(venv: Path, repair: Repair, options: SetupOptions, session: Sess
 def setup_receipt(venv: Path) -> Receipt | None:
     """The receipt of an environment that setup made, whose guard a repair always keeps."""
     receipt = read_receipt(venv)
-    return receipt if receipt and receipt.request.kind != "repair" else None
+    return receipt if receipt and receipt.request.kind not in ("repair", "adopt") else None
 
 
 def _resolve(repair: Repair, environment: Environment, options: SetupOptions, session: Session) -> Proposal | None:
     if own := setup_receipt(environment.path):
-        return _resolve_own(own, repair, environment, options, session)
+        proposal = _resolve_own(own, repair, environment, options, session)
+    else:
+        proposal = _resolve_foreign(repair, environment, options, session)
+    if not (proposal and repair.restore):
+        return proposal
+    prepare = partial(_prepare, proposal.prepare, _shared_with_cache(environment.path, repair.restore), session)
+    return replace(proposal, again=proposal.again | repair.restore, prepare=prepare)
+
+
+def _shared_with_cache(venv: Path, names: Collection[str]) -> list[str]:
+    """The packages with a changed file that is a hard link, so that uv's cache has the change too."""
+    chosen = (found for found in distributions_in(venv) if found.name in names)
+    return [
+        it.name for it in chosen if any(os.path.exists(at) and os.stat(at).st_nlink > 1 for at in changed_files(it))
+    ]
+
+
+def _prepare(usual: Callable[[], None], spoiled: list[str], session: Session) -> None:
+    usual()
+    if spoiled:
+        session.uv.run(["cache", "clean", "--", *spoiled], doing=f"clearing the changed copy of {', '.join(spoiled)}")
+
+
+def _resolve_foreign(
+    repair: Repair, environment: Environment, options: SetupOptions, session: Session
+) -> Proposal | None:
     if not (venv := environment.present):
         summary = f"{environment.path} is not a venv, so it can only be diagnosed."
         raise RocmenvError("not-a-venv", summary, "Try `rocmenv setup`.")
@@ -83,7 +174,10 @@ def _resolve(repair: Repair, environment: Environment, options: SetupOptions, se
     if BITSANDBYTES in versions_in(venv):
         candidates = _ready_first(candidates, session)
     allowed = _only(candidates, lambda each: not (repair.other_release and each.stack.name == torch))
-    explained = (_with_reasons(each, torch) for each in allowed)
+    explained: Iterable[Candidate] = (_with_reasons(each, torch) for each in allowed)
+    if repair.sound_stack:
+        session.downloads.pack = partial(packed_from, venv)
+        explained = chain([adopted_candidate(repair.sound_stack, hardware, session)], explained)
     return resolve_installable(installable, explained, environment, options, session, warnings)
 
 

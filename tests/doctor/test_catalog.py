@@ -11,7 +11,14 @@ from tests.doctor.venvs import CATALOG
 
 ROOT = Path(__file__).parents[2]
 FAULTS, SIGNS = CATALOG.faults, load_log_patterns((SHIPPED,), CATALOG.faults)
-DOCTORS_OWN = {"check-crashed", "environment-drift", "files-modified", "leftover-nvidia-packages", "no-gpu", "self-test-failed"}
+DOCTORS_OWN = {
+    "check-crashed",
+    "environment-drift",
+    "files-modified",
+    "leftover-nvidia-packages",
+    "no-gpu",
+    "self-test-failed",
+}
 
 
 def test_the_troubleshooting_page_is_current():

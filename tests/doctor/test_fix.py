@@ -9,6 +9,8 @@ import venv
 
 import pytest
 
+from rocmenv.contents.distributions import distributions_in
+from rocmenv.contents.records import rehash
 from tests.bench.index import BenchIndex
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_work
 from tests.doctor.venvs import BUNDLED, library, put
@@ -86,7 +88,10 @@ def test_a_yes_repairs_and_checks_again(index, broken):
 
 def test_a_release_that_is_at_fault_is_not_kept(index, tmp_path):
     folder = rocm_venv(index, tmp_path)
-    put(next(folder.glob("lib/*/site-packages")) / "torch/lib/libtorch_hip.so", library(needs=("libroctx64.so.99",)))
+    site = next(folder.glob("lib/*/site-packages"))
+    (site / "torch/lib/libtorch_hip.so").unlink(missing_ok=True)
+    planted = put(site / "torch/lib/libtorch_hip.so", library(needs=("libroctx64.so.99",)))
+    rehash(next(found for found in distributions_in(folder) if found.name == "torch"), [str(planted)])
     done, result = fix(index, folder, "--quick", "--yes")
     assert (done.returncode, result["repaired"]) == (0, ["rocm-library-not-found"])
     (torch,) = (name for name in packages(folder) if name.startswith("torch-"))

@@ -4,9 +4,10 @@ import os
 import pytest
 from msgspec import structs
 
+from rocmenv.base.errors import UsageError
 from rocmenv.base.results import Check
 from rocmenv.cli.main import main
-from rocmenv.doctor.diagnosis import diagnose
+from rocmenv.doctor.diagnosis import Facts, diagnose
 from rocmenv.doctor.report import Redactor, read_report, write_report
 from tests.bench.machines import SimulatedMachine
 from tests.doctor.venvs import CATALOG, Venv, facts_of
@@ -87,3 +88,14 @@ def test_a_report_that_windows_saved_again(tmp_path, capsys):
     path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-16"))
     assert main(["doctor", "--from-report", str(path), "--json"]) == 1
     assert [found["id"] for found in json.loads(capsys.readouterr().out)["findings"]] == ["cpu-torch"]
+
+
+def test_only_a_report_is_overwritten(tmp_path):
+    config, report = tmp_path / "q.yml", tmp_path / "report.json"
+    config.write_text("base_model: x\n")
+    with pytest.raises(UsageError, match="is not a rocmenv report"):
+        write_report(config, Facts())
+    assert config.read_text() == "base_model: x\n"
+    write_report(report, Facts())
+    write_report(report, Facts(crashes=("later",)))
+    assert read_report(report).crashes == ("later",)
