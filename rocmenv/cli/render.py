@@ -131,6 +131,7 @@ def plan_lines(outcome: SetupResult) -> Iterator[str]:
     yield from (f"  {reason.text}" for reason in outcome.reasons)
     yield from _section("Adapted for ROCm:", list(_changes(outcome.changes)))
     yield from _section("Different from the present environment:", difference_lines(outcome.difference))
+    yield from _source_builds(outcome)
     yield from _section("Variables:", list(_variables(outcome)))
 
 
@@ -153,6 +154,12 @@ def addition_lines(outcome: SetupResult) -> Iterator[str]:
     yield f"Plan for {outcome.environment}:"
     yield from difference_lines(outcome.difference) or ["  every version stays the same"]
     yield from _section("Adapted for ROCm:", list(_changes(outcome.new_changes)))
+    yield from _source_builds(outcome)
+
+
+def _source_builds(outcome: SetupResult) -> list[str]:
+    names = ", ".join(outcome.source_builds)
+    return [f"Built from source, which can take long: {names}"] if names else []
 
 
 def difference_lines(difference: Iterable[Difference]) -> list[str]:

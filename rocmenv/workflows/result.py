@@ -49,6 +49,7 @@ class SetupResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     next_steps: tuple[str, ...]
     cautions: tuple[str, ...] = ()  # those of the warnings that are about the user's files and processes
     new_changes: tuple[Change, ...] = ()  # in a plan, those that the present environment does not have
+    source_builds: tuple[str, ...] = ()  # in a plan, the packages that have no wheel
     error: Problem | None = None
 
 

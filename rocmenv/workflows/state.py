@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.requirements import is_specifier, name_of, version_matches
@@ -54,6 +55,28 @@ def satisfies_request(receipt: Receipt, request: Request) -> bool:
         return False
     same_name = request.name.lower() in (made.name.lower(), receipt.app, receipt.candidate.release.name)
     return (same_name or not request.name) and set(request.extras) <= set(made.extras) and _in_range(receipt, request)
+
+
+def other_project(receipt: Receipt, request: Request) -> str:
+    """What the environment was set up for, if that is another project or application. Otherwise empty."""
+    made = receipt.request
+    if made.kind in ("lock", "repair"):  # neither names a project
+        return ""
+    if request.kind == "application":
+        names = (made.name, Path(receipt.app).stem, receipt.candidate.release.name)
+        is_own = canonicalize_name(request.name) in map(canonicalize_name, names)
+    elif request.kind == "profile":
+        is_own = Path(request.paths[0]).stem == Path(receipt.app).stem
+    else:
+        is_own = bool(_project_folders(made) & _project_folders(request) or receipt.inputs.keys() & {*request.paths})
+    return "" if is_own else made.name or ", ".join(made.paths)
+
+
+def _project_folders(request: Request) -> set[Path]:
+    if request.kind != "requirements":
+        return set(map(Path, request.paths))
+    folders = (Path(path).parent for path in request.paths)
+    return {folder.parent if folder.name == "requirements" else folder for folder in folders}
 
 
 def _in_range(receipt: Receipt, request: Request) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.bench.cli import changes
+from tests.bench.cli import PYTHON, changes
 from tests.environments.support import TORCH, add, difference, installed, output, says, set_up, site
 
 OPENCV, HEADLESS = "opencv-python", "opencv-python-headless"
@@ -106,3 +106,38 @@ def test_setup_asks_before_it_replaces_another_project(rocmenv, index):
     assert "a" in installed(venv)
     rocmenv.setup("./b", "--yes")
     assert json.loads((venv / "rocmenv-receipt.json").read_text())["request"]["paths"] == [str(rocmenv.cwd / "b")]
+
+
+PROFILE = """summary = "Counts the runs of its check"
+torch = false
+rocm = false
+requirements = ["host"]
+[[check]]
+id = "imports"
+needs_gpu = false
+script = "open({runs!r}, 'a').write('x'); import host"
+"""
+HOST = "import base, importlib.util\nif importlib.util.find_spec('plugin'): import plugin\n"
+
+
+def test_a_change_runs_the_checks_that_it_can_affect_and_a_failure_leaves_the_environment(rocmenv, index):
+    runs, venv = rocmenv.cwd / "runs", rocmenv.cwd / ".venv"
+    needs = ["base", "plugin; extra == 'fast'", "unrelated; extra == 'tests'"]
+    index.add("host", requires=needs, files={"host/__init__.py": HOST})
+    index.add("base")
+    index.add("unrelated")
+    (rocmenv.cwd / "mine.toml").write_text(PROFILE.format(runs=str(runs)))
+    rocmenv("setup", "mine.toml", "--venv", venv, "--gpu", "cpu", "--python", PYTHON)
+    before = installed(venv)
+    assert rocmenv.json("add", "unrelated")["status"] == "verified"
+    assert rocmenv.json("uninstall", "unrelated")["status"] == "verified"
+    assert runs.read_text() == "x"
+
+    index.add("base", "2.0", files={"base/__init__.py": "1 / 0"})
+    index.add("plugin", files={"plugin/__init__.py": "1 / 0"})
+    index.add("intruder", files={"base/__init__.py": "1 / 0"})
+    index.add("hook", files={"hook.pth": "import sys; sys.modules['base'] = None"})
+    for breaking in ("base==2.0", "plugin", "intruder", "hook"):
+        assert rocmenv.json("add", breaking, status=1)["action"] == "rejected"
+        assert installed(venv) == before
+    output(venv / "bin" / "python", "-c", "import host")
