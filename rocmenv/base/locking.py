@@ -56,9 +56,9 @@ def _remove_empty(store: Path, made: list[Path]) -> None:
             folder.rmdir()
 
 
-def in_use(generation: Path) -> bool:
+def in_use(folder: Path) -> bool:
     """Its Pythons hold a shared lock on the folder for as long as they run."""
-    descriptor = os.open(generation, os.O_RDONLY)
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
         return not _try_lock(descriptor)
     finally:

@@ -1,1 +1,1 @@
-"""Generations, the receipt and the guard."""
+"""An environment: its changes and their undoing, the receipt and the guard."""

@@ -1,7 +1,9 @@
 """Turns "these files go, and those come" into the fewest renames, and carries them out."""
 
+import contextlib
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -10,12 +12,11 @@ from msgspec import Struct
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.venv import Venv
-from rocmenv.contents.distributions import Distribution
-from rocmenv.contents.records import rows_of
 from rocmenv.environment import journal
 from rocmenv.environment.environment import Environment
 
 BYTECODE = "__pycache__"
+_FOLDER_BYTES = 4096
 
 
 class Touched(Struct, frozen=True):
@@ -25,33 +26,32 @@ class Touched(Struct, frozen=True):
     files: tuple[str, ...]  # that no package owns, relative to the venv
 
 
-def files_only_of(leaving: Iterable[Distribution], staying: Iterable[Distribution]) -> set[str]:
-    """The files of some packages, less those that another package owns too."""
-    files = {row.path for found in leaving for row in rows_of(found)}
-    return files.difference(*(shared_files(found, files) for found in staying)) if files else files
-
-
-def shared_files(found: Distribution, files: Collection[str]) -> set[str]:
-    return {row.path for row in rows_of(found) if row.path in files}
-
-
-def fewest_names(root: Path, files: Collection[str]) -> list[str]:
-    """Names below `root` that cover these files and their bytecode: a whole folder wherever it holds nothing else."""
+def _folders_of(root: Path, files: Iterable[str]) -> set[str]:
     folders = {str(root)}
     for folder in {os.path.dirname(path) for path in files}:
         while folder not in folders and folder.startswith(f"{root}{os.sep}"):
             folders.add(folder)
             folder = os.path.dirname(folder)
-    # The venv's own folders stay where they are, even if nothing else is in them.
-    frame = {str(path) for site in Venv(root).sites for path in (site, *site.parents, Venv(root).scripts)}
+    return folders
+
+
+def _frame(root: Path) -> set[str]:
+    """The venv's own folders. They stay where they are, even if they are links or nothing else is in them."""
+    layout = Venv(root)
+    return {str(root), *(str(path) for site in layout.sites for path in (site, *site.parents, layout.scripts))}
+
+
+def fewest_names(root: Path, files: Collection[str]) -> list[str]:
+    """Names below `root` that cover these files and their bytecode: a whole folder wherever it holds nothing else."""
+    folders, frame = _folders_of(root, files), _frame(root)
 
     def cover(folder: str) -> tuple[list[str], bool]:
         names, is_whole = [], folder not in frame
         with os.scandir(folder) as scan:
             entries = list(scan)
         for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                is_covered = entry.path in files or entry.path in folders or _is_litter(entry, files)
+            if not entry.is_dir(follow_symlinks=entry.path in frame):
+                is_covered = entry.path in files or _is_litter(entry, files)
                 inside = [entry.path] if is_covered else []
             elif entry.path in folders or entry.name == BYTECODE:
                 inside, is_covered = cover(entry.path)
@@ -61,7 +61,6 @@ def fewest_names(root: Path, files: Collection[str]) -> list[str]:
             is_whole = is_whole and is_covered
         return [folder] if is_whole else names, is_whole
 
-    frame.add(str(root))
     return [os.path.relpath(path, root) for path in cover(str(root))[0]] if files else []
 
 
@@ -94,38 +93,114 @@ def exchange_files(environment: Environment, source: Path, leaving: Collection[s
 
     Gives the names that were in the way. A kill leaves the venv as it was, or the next Python finishes the change.
     """
-    venv = environment.path
-    sites = [*environment.venv.sites, *(venv / site.relative_to(source) for site in Venv(source).sites)]
+    venv, old_site = environment.path, site_left_by(environment.venv, Venv(source))
+    new_sites = (venv / site.relative_to(source) for site in Venv(source).sites)
+    sites = list(dict.fromkeys([*environment.venv.sites, *new_sites]))
     for site in sites:
         site.mkdir(parents=True, exist_ok=True)
-    outgoing = fewest_names(venv, leaving)
-    covered = set(outgoing)
-    # The interpreter changes last, once all that it will import is there.
-    incoming = sorted(_arrivals(source, venv, covered), key=lambda name: is_of_interpreter(venv, venv / name))
+    # A link in the place of a package's folder goes whole, so that nothing behind it is touched.
+    links = {path for path in _folders_of(venv, leaving) - _frame(venv) if os.path.islink(path)}
+    covered = set(fewest_names(venv, {*leaving, *links}))
+    incoming = list(_arrivals(source, venv, covered))
     in_the_way = [name for name in incoming if name not in covered and os.path.lexists(venv / name)]
-    _require_writable(venv, [*outgoing, *incoming])
+    carried: dict[str, str] = {}
+    if old_site:
+        old, new = os.path.relpath(old_site, venv), os.path.relpath(Venv(source).site_packages, source)
+        for name, place in _loose(venv, source, old, new, covered):
+            if place:
+                carried[name] = place
+            else:
+                in_the_way.append(name)
+    folders = tuple(f"{name}{os.sep}" for name in in_the_way if _is_folder(venv / name))
+    outgoing = sorted(name for name in {*covered, *in_the_way} if not name.startswith(folders))
+    _require_writable(venv, [*outgoing, *incoming, *carried])
 
+    # Each link of the new interpreter comes after the one that it leads to, and pyvenv.cfg after them all.
+    interpreter = [name for name in incoming if is_of_interpreter(venv, venv / name)]
+    interpreter.sort(key=lambda name: (name == journal.CONFIG, _hops(source / name)))
+    retired = [name for name in outgoing if is_of_interpreter(venv, venv / name) and name not in interpreter]
+    overwritten = [name for name in incoming if not (_is_folder(venv / name) or _is_folder(source / name))]
     record = environment.new_record()
     plan = {
         "venv": os.path.relpath(venv, record),
         "source": os.path.relpath(source, record),
-        "notices": [os.path.relpath(site / journal.NOTICE, venv) for site in dict.fromkeys(sites)],
-        "outgoing": [*outgoing, *in_the_way],
-        "overwritten": [name for name in incoming if not (_is_folder(venv / name) or _is_folder(source / name))],
-        "incoming": incoming,
+        "notices": [os.path.relpath(site / journal.NOTICE, venv) for site in sites],
+        "outgoing": outgoing,
+        "linked": [*overwritten, *retired],
+        "incoming": [name for name in incoming if name not in interpreter],
+        "carried": list(carried.items()),
+        "interpreter": interpreter,
+        "retired": retired,
         "packages": touched.packages,
         "files": touched.files,
     }
     replace_file(record / journal.SCRIPT, Path(journal.__file__).read_bytes())
     replace_file(record / journal.PLAN, json.dumps(plan))
-    for site in dict.fromkeys(sites):
+    if journal.CONFIG in interpreter and environment.present:
+        # Without `home`, a Python looks for its standard library where its own link leads.
+        replace_file(record / journal.CONFIG, re.sub(rb"(?m)^home\b.*\n", b"", environment.venv.config.read_bytes()))
+    _require_room(record, len(_folders_of(venv, (str(venv / name) for name in outgoing))))
+    for site in sites:
         call = f"runpy.run_path({str(record / journal.SCRIPT)!a})['resume']({str(record)!a}, {str(site)!a})"
         replace_file(record / journal.NOTICE, f"import runpy; {call}\n")
         (record / journal.NOTICE).replace(site / journal.NOTICE)  # the change is now decided
     journal.finish(str(record))
-    for older in environment.records()[:-1]:
-        (older / journal.PLAN).unlink(missing_ok=True)
-    return [name for name in in_the_way if not name.endswith(".pyc")]
+    forget_plans(environment.records()[:-1])
+    if old_site:
+        remove_empty_folders(old_site.parent)
+    gone_links = sorted(os.path.relpath(path, venv) for path in links)
+    return [*gone_links, *(name for name in in_the_way if not name.endswith(".pyc"))]
+
+
+def is_unfinished(environment: Environment) -> bool:
+    """Whether a change is decided, and still needs the files that it brings."""
+    return any((site / journal.NOTICE).exists() for site in environment.venv.sites)
+
+
+def forget_plans(records: Iterable[Path]) -> None:
+    """Keep `rollback` from using these records."""
+    for record in records:
+        (record / journal.PLAN).unlink(missing_ok=True)
+
+
+def remove_empty_folders(root: Path) -> None:
+    for folder, _, _ in () if root.is_symlink() else os.walk(root, topdown=False):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def site_left_by(live: Venv, new: Venv) -> Path | None:
+    """The present site-packages, if `new` brings a Python that will not read it."""
+    differs = new.is_venv and new.sites and live.sites and new.python_version != live.python_version
+    return live.site_packages if differs else None
+
+
+def _loose(venv: Path, source: Path, old: str, new: str, outgoing: Collection[str]) -> Iterator[tuple[str, str]]:
+    """What would be left in the folder `old`, each with its place in `new`, or with "" if that is taken."""
+    for entry in os.listdir(venv / old):
+        name, place = os.path.join(old, entry), os.path.join(new, entry)
+        if name in outgoing:
+            continue
+        taken = [path for path in (source / place, venv / place) if os.path.lexists(path)]
+        if taken and all(map(_is_folder, (venv / name, *taken))):
+            yield from _loose(venv, source, name, place, outgoing)
+        else:
+            yield name, "" if taken else place
+
+
+def _hops(path: Path) -> int:
+    """How many links lead from this name to one outside its folder."""
+    seen = {path}
+    while path.is_symlink() and (target := path.parent / path.readlink()).parent == path.parent and target not in seen:
+        seen.add(path := target)
+    return len(seen)
+
+
+def _require_room(record: Path, folders: int) -> None:
+    """A disk that is too full for the record's folders must stop the change before it is decided. So must a quota."""
+    trial = record / "room"
+    replace_file(trial, os.urandom(_FOLDER_BYTES * (folders + 4)))
+    trial.unlink()
 
 
 def is_of_interpreter(venv: Path, path: Path) -> bool:

@@ -15,20 +15,24 @@ from msgspec.structs import replace
 from rocmenv.base.files import file_sha256, replace_file
 from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import Distribution, distributions_in
+from rocmenv.contents.ownership import files_only_of
 from rocmenv.contents.records import mark, outside_files
-from rocmenv.environment.environment import STAGE_PREFIX, STORE_NAME, Environment
+from rocmenv.environment.environment import LOCK_NAME, RECEIPT_NAME, STAGE_PREFIX, STORE_NAME, Environment
 from rocmenv.environment.receipt import Receipt, write_receipt
 from rocmenv.environment.renames import (
     BYTECODE,
     Touched,
     exchange_files,
     fewest_names,
-    files_only_of,
+    forget_plans,
     is_of_interpreter,
+    is_unfinished,
 )
+from rocmenv.environment.variables import HOOK_FILES
 
 _LARGEST_SCRIPT = 1 << 20
 _USERS_SETTINGS = ("include-system-site-packages", "prompt")
+_GENERATED = (RECEIPT_NAME, LOCK_NAME, *HOOK_FILES, "_virtualenv.py", "_virtualenv.pth")
 
 
 @contextlib.contextmanager
@@ -41,9 +45,10 @@ def new_stage(environment: Environment, packages: Collection[str], files: Collec
     try:
         yield Stage(environment, folder, packages, files)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        if not environment.present:
-            shutil.rmtree(environment.brought, ignore_errors=True)
+        if not is_unfinished(environment):  # as after Ctrl-C among the renames
+            shutil.rmtree(folder, ignore_errors=True)
+            if not environment.present:
+                shutil.rmtree(environment.brought, ignore_errors=True)
 
 
 class Stage:
@@ -54,6 +59,7 @@ class Stage:
         self._detour = os.fsencode(f"{os.sep}{STORE_NAME}{os.sep}{folder.name}")
         self._packages, self._files = set(packages), set(files)
         self._borrowed: set[Path] = set()  # the stage needs these to be a venv, and the environment has its own
+        self._amended: set[str] = set()  # made from the environment's own file, which may hold the user's lines
 
     def keep_settings(self, *, same_python: bool) -> None:
         """Call it once the empty venv is made. An existing environment keeps its own scripts and pyvenv.cfg."""
@@ -75,9 +81,11 @@ class Stage:
         lines = [line for line in config.read_bytes().splitlines() if not line.decode().startswith(_USERS_SETTINGS)]
         lines += [f"{key} = {value}".encode() for key in _USERS_SETTINGS if (value := live.setting(key))]
         replace_file(config, b"\n".join([*lines, b""]))
+        self._amended.add(config.name)
 
     def current(self, name: str) -> bytes:
         """A file as the environment has it, or else as a new venv does."""
+        self._amended.add(name)
         paths = (folder / name for folder in (self.environment.path, self.path))
         return next((path.read_bytes() for path in paths if path.is_file()), b"")
 
@@ -160,17 +168,23 @@ class Stage:
         for found in arriving:
             scripts = [name for name in outside_files(found) if _script(Path(name)) and self._relocate(Path(name))]
             mark(found, origins.get(found.name, ""), scripts)
-        own = self._finish_own_files(arriving)
-        kept = {name: digest for name, digest in receipt.own_files.items() if name not in self._files}
+        before = receipt.own_files
+        theirs = {name for name in self._amended if digest_of(live / name) not in ("", before.get(name))}
+        own = {name: digest for name, digest in self._finish_own_files(arriving).items() if name not in theirs}
+        kept = {name: digest for name, digest in before.items() if name not in self._files}
         self._relocate(write_receipt(self.path, replace(receipt, own_files=kept | own)))
         if not os.path.lexists(live):
+            forget_plans(self.environment.records())  # those of a venv that was deleted
             self.path.rename(live)
             return []
         self._packages |= {found.name for found in arriving}
         added = [str(path.relative_to(self.path)) for path in self._loose_files(arriving)]
+        # Only an edit to one of rocmenv's own files is worth a word, and only if the new file lacks it.
+        edited = {name for name in added if name in before and digest_of(live / name) != before[name]}
         touched = Touched(tuple(sorted(self._packages)), tuple(added))
         in_the_way = exchange_files(self.environment, self.path, self._leaving(), touched)
-        return [name for name in in_the_way if name not in added]
+        usual = {*added} - (edited - self._amended)
+        return [name for name in in_the_way if name not in usual and os.path.basename(name) not in _GENERATED]
 
     def _finish_own_files(self, arriving: Collection[Distribution]) -> dict[str, str]:
         """Give the files that no package owns their final paths, and leave out those that the environment has."""

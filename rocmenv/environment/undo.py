@@ -1,6 +1,7 @@
 """Takes back the last change, and deletes what is no longer needed. No file that the user changed is deleted."""
 
 import contextlib
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -12,12 +13,20 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.locking import in_use
 from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import Distribution, distributions_in, read_distributions
-from rocmenv.contents.records import changed_files, is_published, rows_of
+from rocmenv.contents.ownership import files_only_of
+from rocmenv.contents.records import changed_files, is_own_build, is_published, rows_of
 from rocmenv.environment import journal
 from rocmenv.environment.environment import LOCK_NAME, RECEIPT_NAME, STORE_NAME, Environment
 from rocmenv.environment.locate import unregister
 from rocmenv.environment.receipt import read_receipt
-from rocmenv.environment.renames import Touched, exchange_files, fewest_names, files_only_of
+from rocmenv.environment.renames import (
+    Touched,
+    exchange_files,
+    fewest_names,
+    forget_plans,
+    remove_empty_folders,
+    site_left_by,
+)
 from rocmenv.environment.stage import digest_of
 from rocmenv.environment.variables import HOOK_FILES
 from rocmenv.host.system import on_network
@@ -26,18 +35,29 @@ from rocmenv.host.system import on_network
 def last_change(environment: Environment) -> Path | None:
     """The record that `rollback` would use."""
     for record in environment.records()[-1:]:
-        if (record / journal.PLAN).exists() and (record / journal.FILES).is_dir():
+        is_whole = (record / journal.PLAN).exists() and (record / journal.FILES).is_dir()
+        # If the change left a receipt and there is none, this is another venv in the same place.
+        if is_whole and (environment.is_managed or (environment.present and not _left_receipt(record))):
             return record
     return None
 
 
-def touched_by(record: Path) -> Touched:
-    return msgspec.json.decode((record / journal.PLAN).read_bytes(), type=Touched)
+def _left_receipt(record: Path) -> bool:
+    return RECEIPT_NAME in json.loads((record / journal.PLAN).read_bytes())["incoming"]
+
+
+def touched_by(environment: Environment, record: Path) -> Touched:
+    """What a rollback replaces. With another Python, that is every package, also one that pip has installed since."""
+    touched = msgspec.json.decode((record / journal.PLAN).read_bytes(), type=Touched)
+    if not site_left_by(environment.venv, Venv(record / journal.FILES)):
+        return touched
+    names = {*touched.packages, *(found.name for found in distributions_in(environment.path))}
+    return Touched(tuple(sorted(names)), touched.files)
 
 
 def roll_back(environment: Environment, record: Path) -> None:
     """Put back what a change replaced. This is a change too, so a second rollback undoes it."""
-    touched, source = touched_by(record), record / journal.FILES
+    touched, source = touched_by(environment, record), record / journal.FILES
     installed = distributions_in(environment.path)
     leaving = files_only_of(
         (found for found in installed if found.name in touched.packages),
@@ -46,7 +66,7 @@ def roll_back(environment: Environment, record: Path) -> None:
     files = {*touched.files, *_own_files(source, read_digests(source))}
     leaving |= {str(environment.path / name) for name in touched.files}
     exchange_files(environment, source, leaving, Touched(touched.packages, tuple(sorted(files))))
-    shutil.rmtree(record)
+    clear_record(record)  # no process needs it, since its files are back
     expire(environment)
 
 
@@ -64,9 +84,13 @@ def is_replaceable(found: Distribution) -> bool:
     return found.origin is not None or is_published(found)
 
 
+def is_not_own_build(found: Distribution) -> bool:
+    return found.origin is not None or not is_own_build(found)
+
+
 def clear_record(record: Path, is_unwanted: Callable[[Distribution], bool] = is_replaceable) -> bool:
     """Delete a record, but for the user's files in it. True if nothing is left."""
-    (record / journal.PLAN).unlink(missing_ok=True)  # so that `rollback` never takes half a record for a whole one
+    forget_plans([record])  # so that `rollback` never takes half a record for a whole one
     is_gone = delete_installed(record / journal.FILES, is_unwanted)
     if is_gone:
         shutil.rmtree(record)
@@ -113,12 +137,24 @@ def delete_installed(root: Path, is_unwanted: Callable[[Distribution], bool]) ->
     for part in (files - lists, lists):
         for path in (root / name for name in fewest_names(root, part)):
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-    return _remove_empty_folders(root)
+    is_empty = all(path.is_dir() and not path.is_symlink() for path in root.rglob("*"))
+    # Among the user's files, an empty folder may be theirs too.
+    for folder in [root] if is_empty else [Venv(root).scripts, *(site.parents[1] for site in sites)]:
+        remove_empty_folders(folder)
+    return not root.exists()
 
 
 def _unchanged_files(found: Distribution) -> set[str]:
-    """Without a RECORD, nothing shows that a file is unchanged."""
-    return {row.path for row in rows_of(found)} - set(changed_files(found)) if found.files else set()
+    """Without a RECORD, nothing shows that a file is unchanged. Without a hash, only its age does."""
+    if not found.files:
+        return set()
+    installed_at, files = (found.path / "RECORD").stat().st_mtime_ns, set()
+    for row in rows_of(found):
+        with contextlib.suppress(OSError):
+            is_known = row.digest.startswith("sha256=") or row.path.endswith(".pyc") or ".dist-info" in row.path
+            if is_known or os.lstat(row.path).st_mtime_ns <= installed_at:
+                files.add(row.path)
+    return files.difference(changed_files(found))
 
 
 def read_digests(root: Path) -> dict[str, str]:
@@ -134,11 +170,3 @@ def _own_files(root: Path, digests: dict[str, str]) -> list[str]:
     hook = [str((site / name).relative_to(root)) for site in Venv(root).sites for name in HOOK_FILES]
     always = [name for name in (RECEIPT_NAME, LOCK_NAME, ".lock", *hook) if (root / name).is_file()]
     return [*always, *(name for name, digest in digests.items() if digest_of(root / name) == digest)]
-
-
-def _remove_empty_folders(root: Path) -> bool:
-    for folder, _, _ in os.walk(root, topdown=False):
-        if ".git" not in Path(folder).relative_to(root).parts:  # git needs its empty folders
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
-    return not root.exists()

@@ -8,7 +8,8 @@ from packaging import pylock
 
 from rocmenv.base.requirements import same_version
 from rocmenv.contents.distributions import Distribution
-from rocmenv.contents.records import changed_files, rows_of
+from rocmenv.contents.ownership import files_of, owners_of
+from rocmenv.contents.records import changed_files
 from rocmenv.install.lockfile import address_of, needs_build
 from rocmenv.install.resolution import Resolution
 
@@ -84,6 +85,5 @@ def _serves(installed: str, wanted: str) -> bool:
 
 def _overwritten(staying: Sequence[Distribution], leaving: Sequence[Distribution]) -> set[str]:
     """The packages in whose files a leaving one has put its own, as CUDA's Triton does to ROCm's."""
-    files = {row.path for found in leaving for row in rows_of(found) if row.path.endswith((".py", ".so"))}
-    sharing = (found for found in staying if files and not files.isdisjoint(row.path for row in rows_of(found)))
-    return {found.name for found in sharing if not files.isdisjoint(changed_files(found))}
+    files = {path for path in files_of(leaving) if path.endswith((".py", ".so"))}
+    return {found.name for found, shared in owners_of(files, staying) if not shared.isdisjoint(changed_files(found))}

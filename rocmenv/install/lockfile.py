@@ -1,6 +1,6 @@
 """The [[packages]] of a pylock.toml, as packaging's types.
 
-They are read and written here without packaging's validation, since uv and a generation's own lock may lack a
+They are read and written here without packaging's validation, since uv and an environment's own lock may lack a
 hash or a commit that the standard requires. `rocmenv lock` adds those, and `locks.validate` checks a user's lock.
 """
 

@@ -1,7 +1,7 @@
 """`rocmenv list`, `remove` and `rollback`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,6 +10,8 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.locking import in_use
 from rocmenv.base.results import Reporter
 from rocmenv.catalog.catalog import Catalog
+from rocmenv.contents.distributions import distributions_in
+from rocmenv.contents.records import changed_files
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import name_of, not_ours, own_receipt, register
 from rocmenv.environment.receipt import Package, drift, versions_in
@@ -87,8 +89,8 @@ def rollback(path: Path, reporter: Reporter, consent: Callable[[str], None]) -> 
             hint = "Each setup, upgrade, `add` or repair keeps the state before it, and no older one."
             raise RocmenvError("nothing-earlier", f"{name_of(path)} has no earlier state to go back to.", hint)
         before = versions_in(path)
-        replaced = before.keys() & touched_by(record).packages
-        for warning in others_warnings(environment, replaced):
+        replaced = before.keys() & touched_by(environment, record).packages
+        for warning in (*_edits_warnings(environment, replaced), *others_warnings(environment, replaced)):
             reporter.note(f"warning: {warning}")
         if question := stack_question(environment, replaced, Catalog()):
             consent(question)
@@ -96,3 +98,9 @@ def rollback(path: Path, reporter: Reporter, consent: Callable[[str], None]) -> 
         register(path)
         after = [Package(*item) for item in versions_in(path).items()]
         return RolledBack(name_of(path), str(path), difference_between(before, after, replaced))
+
+
+def _edits_warnings(environment: Environment, replaced: Collection[str]) -> Iterator[str]:
+    for found in (found for found in distributions_in(environment.path) if found.name in replaced):
+        if found.origin is None or any(map(os.path.lexists, changed_files(found, thorough=False))):
+            yield f"{found.name} goes, which you changed or installed yourself. It is kept in {environment.store}."

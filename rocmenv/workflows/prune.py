@@ -16,7 +16,7 @@ from rocmenv.config.config import IndexConfig
 from rocmenv.environment.environment import LOCK_NAME, Environment
 from rocmenv.environment.journal import FILES
 from rocmenv.environment.locate import known_environments, registered, unregister
-from rocmenv.environment.undo import clear_record, delete_environment, is_replaceable, last_change
+from rocmenv.environment.undo import clear_record, delete_environment, is_not_own_build, is_replaceable, last_change
 from rocmenv.indexes.wheel_cache import store_folder
 from rocmenv.locks.format import read_lock, resolution_of
 from rocmenv.uv.runner import Uv
@@ -58,7 +58,7 @@ def _prune_environment(environment: Environment, reporter: Reporter, *, everythi
             return []
         old = [record for record in records if everything or record != last_change(environment)]
         for record in old:
-            clear_record(record, (lambda found: True) if everything else is_replaceable)
+            clear_record(record, is_not_own_build if everything else is_replaceable)
         return old
 
 

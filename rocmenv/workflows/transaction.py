@@ -65,8 +65,7 @@ def change_environment(
         if options.dry_run:
             return plan
         options.approve(plan)
-        if question := stack_question(environment, [found.name for found in delta.outgoing], session.catalog):
-            options.consent(question)
+        is_agreed = _ask_about_processes(environment, delta, options, session)
 
         is_first, previous = not environment.present, read_receipt(path)
         outdated = outdated_files(path, previous) if previous and proposal.refresh else ()
@@ -78,6 +77,8 @@ def change_environment(
             # A first environment is kept even if it fails, for doctor to examine.
             accepted = is_first or receipt.status != "failed"
             if accepted:
+                if not is_agreed:  # one may have started meanwhile
+                    _ask_about_processes(environment, delta, options, session)
                 warnings += _commit(stage, resolution, previous, receipt)
 
     receipt = own_receipt(environment) if accepted else receipt
@@ -86,6 +87,13 @@ def change_environment(
     action: Action = "installed" if accepted else "rejected"
     result = result_of(action, path, receipt, session.config, warnings=warnings, cautions=plan.cautions, error=error)
     return replace(result, difference=plan.difference)
+
+
+def _ask_about_processes(environment: Environment, delta: Delta, options: SetupOptions, session: Session) -> bool:
+    """Get consent before the stack is replaced under a running process. False if none was needed."""
+    if question := stack_question(environment, [found.name for found in delta.outgoing], session.catalog):
+        options.consent(question)
+    return bool(question)
 
 
 def _plan(
@@ -158,7 +166,7 @@ def _commit(stage: Stage, resolution: Resolution, previous: Receipt | None, rece
     )
     expire(environment)
     names = ", ".join(in_the_way[:5])
-    return [f"The new packages have their own {names}. What was there is kept in {environment.store}."] if names else []
+    return [f"The change has replaced your {names}. What was there is kept in {environment.store}."] if names else []
 
 
 def _advice(failed: Receipt, proposal: Proposal, session: Session) -> str:

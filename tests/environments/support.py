@@ -3,15 +3,20 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from rocmenv.uv.pythons import installed_pythons
+from tests.bench.cli import PYTHON
 from tests.bench.machines import NO_NAMESPACES, namespaces_work
 
 # pytorch.org's layout has no sdist to build, so most tests take it.
 OLD_TORCH, TORCH, AMD_TORCH = "2.8.0+rocm6.4", "2.9.1+rocm6.4", "2.13.0+rocm10.1.0"
 needs_namespaces = pytest.mark.skipif(not namespaces_work(), reason=NO_NAMESPACES)
+SETUP = ("setup", "app", "--gpu", "gfx1100", "--python", PYTHON, "--torch", TORCH, "--no-verify")
+_PYTHONS = ("3.10", "3.11", "3.12", "3.13")
 _APP = """__version__ = {!r}
 
 def main():
@@ -54,8 +59,42 @@ def installed(venv):
     return {name.replace("_", "-"): version for name, version in stems}
 
 
-def generations(venv):
-    return sorted(path.name for path in (venv.parent / ".rocmenv" / venv.name).iterdir() if path.name != "lock")
+def records(venv):
+    """The numbers of the records in its store."""
+    return sorted(int(path.name.rpartition("-")[2]) for path in store(venv).glob("replaced-*"))
+
+
+def store(venv):
+    return venv.parent / ".rocmenv" / venv.name
+
+
+def stored(venv, content):
+    """The files in its store that hold these bytes."""
+    return [path for path in store(venv).rglob("*") if path.is_file() and content in path.read_bytes()]
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+def upgrade(rocmenv, index, *versions):
+    for version in versions:
+        publish_app(index, version)
+        set_up(rocmenv, "--upgrade")
+
+
+def other_python():
+    found = [version for version in installed_pythons() if version != PYTHON and version in _PYTHONS]
+    return found[0] if found else pytest.skip("needs a second Python")
+
+
+def dying(rocmenv, args, step=0, delay=0, whom="group"):
+    """Run dying.py. The output goes to a file, so that children left running do not hold this up."""
+    command = [sys.executable, Path(__file__).with_name("dying.py"), *map(str, (step, delay, whom, *args))]
+    with (rocmenv.cwd.parent / "log").open("w") as log:
+        options = {"cwd": rocmenv.cwd, "env": os.environ | rocmenv.env, "start_new_session": True}
+        return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options).returncode
 
 
 def difference(result):

@@ -11,12 +11,12 @@ from tests.environments.support import (
     TORCH,
     add,
     difference,
-    generations,
     installed,
     make_project,
     needs_namespaces,
     output,
     publish_app,
+    records,
     says,
     set_up,
     site,
@@ -28,7 +28,7 @@ def test_a_second_setup_asks_no_index_and_changes_nothing(rocmenv, venv, index):
     index.requests.clear()
     assert set_up(rocmenv)["action"] == "unchanged"
     assert rocmenv.json("setup", "App>=1", "--venv", ".venv", "--no-verify")["action"] == "unchanged"
-    assert (index.requests, generations(venv)) == ([], ["1"])
+    assert (index.requests, records(venv)) == ([], [])
 
 
 def test_a_dry_run_changes_nothing(rocmenv, venv, index):
@@ -36,7 +36,7 @@ def test_a_dry_run_changes_nothing(rocmenv, venv, index):
     assert difference(set_up(rocmenv, "--upgrade", "--dry-run")) == {"app": ("1.0", "2.0")}
     assert difference(add(rocmenv, "wants-triton", "--dry-run")) == {"wants-triton": (None, "1.0")}
     rocmenv.setup("app", "--venv", "deep/other", "--torch", TORCH, "--dry-run")
-    assert (generations(venv), sorted(path.name for path in rocmenv.cwd.iterdir())) == (["1"], [".rocmenv", ".venv"])
+    assert (records(venv), sorted(path.name for path in rocmenv.cwd.iterdir())) == ([], [".rocmenv", ".venv"])
 
 
 def test_add_applies_the_rules_and_says_only_what_is_new(rocmenv, venv, index):
@@ -53,10 +53,10 @@ def test_add_leaves_other_versions_and_refuses_another_torch(rocmenv, venv, inde
     index.add("plain", "2.0")
     index.add("plain", "3.0")
     assert difference(add(rocmenv, "wants-triton")) == {"wants-triton": (None, "1.0")}
-    before = generations(venv)
+    before = records(venv)
     assert "torch==2.12.0" in add(rocmenv, "pins-torch", status=1)["error"]["summary"]
     assert "no-such-package" in add(rocmenv, "no-such-package", status=1)["error"]["summary"]
-    assert (generations(venv), says(venv)) == (before, f"1.0 {TORCH}")
+    assert (records(venv), says(venv)) == (before, f"1.0 {TORCH}")
 
 
 def test_what_is_added_can_be_changed_uninstalled_and_added_again(rocmenv, venv, outside):
@@ -89,7 +89,7 @@ def test_an_upgrade_keeps_all_that_the_user_added(rocmenv, venv, index, outside,
     output(venv / "bin/pip", "install", "-i", index.pypi_url, "by-pip", on_no_index, "-e", clone)
     shutil.rmtree(tmp_path / "wheels")
 
-    for version in ("2.0", "3.0"):  # the second time, they come from a generation that rocmenv built
+    for version in ("2.0", "3.0"):  # the second time, the receipt lists them
         publish_app(index, version)
         index.add("by-add", version)
         index.add("by-pip", version)
@@ -151,20 +151,6 @@ def test_an_edited_requirements_file_is_followed_without_moving_other_versions(r
     index.add("plain", "3.0")
     file.write_text("torch\nplain\nnvidia-ml-py\n")
     assert difference(rocmenv.setup("-r", file)) == {"wants-triton": ("1.0", None), "nvidia-ml-py": (None, "13.580")}
-
-
-def test_a_moved_project_is_noticed_and_rebuilt_where_it_is(rocmenv, outside, tmp_path):
-    make_project(rocmenv.cwd, "mine", requires=["torch"])
-    rocmenv.setup(".", "--torch", TORCH)
-    add(rocmenv, "-e", make_project(rocmenv.cwd / "added", "added"))
-    outside(rocmenv.cwd / ".venv", "install", "-e", make_project(rocmenv.cwd / "bypip", "bypip"))
-    for place, command in (("moved", ("setup", ".")), ("again", ("add", "plain"))):
-        rocmenv.cwd = rocmenv.cwd.rename(tmp_path / place)
-        assert "cannot be moved" in rocmenv("run", ".venv", "true").stderr
-        rocmenv(*command, "--no-verify")
-        code = "import mine, added, bypip; print(mine.__file__, added.__file__, bypip.__file__)"
-        assert rocmenv.python(".venv", code).count(f"{rocmenv.cwd}/") == 3
-        assert [each["path"] for each in rocmenv.json("list")["environments"]] == [f"{rocmenv.cwd}/.venv"]
 
 
 @needs_namespaces

@@ -22,7 +22,7 @@ from tests.bench import standin
 from tests.bench.cli import PYTHON, Rocmenv
 from tests.bench.index import BenchIndex
 from tests.bench.machines import SimulatedMachine
-from tests.environments.support import TORCH, add, generations, needs_namespaces, output, publish_app, set_up, site
+from tests.environments.support import TORCH, add, needs_namespaces, output, publish_app, records, set_up, site
 
 SWITCH, BLAS = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL", "TORCH_BLAS_PREFER_HIPBLASLT"
 SEGMENTS = dict.fromkeys(("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"), "expandable_segments:False")
@@ -187,13 +187,13 @@ def test_an_environment_from_before_the_settings_gets_them_in_place(rocmenv, ind
     set_up(rocmenv)
     own_settings(home, "")
     venv = rocmenv.cwd / ".venv"
-    path, before = venv / "rocmenv-receipt.json", generations(venv)
+    path, before = venv / "rocmenv-receipt.json", records(venv)
     old = {key: value for key, value in json.loads(path.read_text()).items() if not key.startswith("settings")}
     path.write_text(json.dumps(old))
     assert set_up(rocmenv, "--dry-run")["action"] == "planned"
     assert agreed(venv) == {}
     assert set_up(rocmenv)["action"] == "installed"
-    assert (agreed(venv), generations(venv)) == (SEGMENTS, before)
+    assert (agreed(venv), records(venv)) == (SEGMENTS, before)
     assert set_up(rocmenv)["action"] == "unchanged"
 
 

@@ -1,4 +1,4 @@
-"""Failed checks, rollback, runs at the same time, running processes and old copies."""
+"""Failed checks, rollback, runs at the same time, running processes and old records."""
 
 import contextlib
 import os
@@ -7,16 +7,19 @@ import subprocess
 import pytest
 
 from tests.environments.support import (
+    OLD_TORCH,
+    SETUP,
     TORCH,
     add,
     difference,
-    generations,
     installed,
     needs_namespaces,
     output,
     publish_app,
+    records,
     says,
     set_up,
+    upgrade,
 )
 
 PROFILE = """
@@ -30,7 +33,7 @@ id = "tool-works"
 needs_gpu = false
 script = "import tool; assert int(tool.__version__) % 2, 'an even version'"
 """
-WAITS = "print(flush=True); input(); import app, sys; print(app.__version__, sys.executable)"
+WAITS = "import lazy; print(flush=True); input(); import lazy.part, app; print(lazy.part.version, app.__version__)"
 
 
 @pytest.fixture
@@ -48,12 +51,6 @@ def started(*command):
         yield process
 
 
-def upgrade(rocmenv, index, *versions):
-    for version in versions:
-        publish_app(index, version)
-        set_up(rocmenv, "--upgrade")
-
-
 def test_a_failed_check_never_replaces_an_environment(rocmenv, index, set_up_tool):
     venv = rocmenv.cwd / ".venv"
     index.add("tool", "1")
@@ -62,7 +59,7 @@ def test_a_failed_check_never_replaces_an_environment(rocmenv, index, set_up_too
     for result in (set_up_tool("--upgrade", status=1), set_up_tool("--upgrade", status=1)):
         assert (result["action"], result["error"]["id"]) == ("rejected", "check-failed")
         assert "an even version" in result["checks"][0]["detail"]
-    assert (installed(venv)["tool"], generations(venv), set_up_tool()["status"]) == ("1", ["1"], "verified")
+    assert (installed(venv)["tool"], records(venv), set_up_tool()["status"]) == ("1", [], "verified")
 
 
 def test_a_first_environment_that_fails_is_kept_until_a_good_one_replaces_it(rocmenv, index, set_up_tool):
@@ -86,10 +83,12 @@ def test_a_later_setup_finishes_the_checks_without_the_network(index, set_up_too
 def test_rollback_goes_back_one_step_with_working_scripts(rocmenv, venv, index):
     assert rocmenv.json("rollback", status=1)["error"]["id"] == "nothing-earlier"
     upgrade(rocmenv, index, "2.0", "3.0")
-    assert generations(venv) == ["2", "3"]
+    assert records(venv) == [2]
     assert difference(rocmenv.json("rollback")) == {"app": ("3.0", "2.0")}
-    assert (says(venv), generations(venv), set_up(rocmenv)["action"]) == (f"2.0 {TORCH}", ["2"], "unchanged")
-    assert rocmenv.json("rollback", status=1)["error"]["id"] == "nothing-earlier"
+    assert (says(venv), records(venv), set_up(rocmenv)["action"]) == (f"2.0 {TORCH}", [3], "unchanged")
+    assert difference(rocmenv.json("rollback")) == {"app": ("2.0", "3.0")}
+    assert says(venv) == f"3.0 {TORCH}"
+    rocmenv("rollback")
     upgrade(rocmenv, index, "4.0")
     rocmenv("rollback")
     assert says(venv) == f"2.0 {TORCH}"
@@ -110,18 +109,36 @@ def test_runs_at_the_same_time_take_turns(rocmenv, index):
     publish_app(index, "2.0")
     together(rocmenv, ("add", "wants-torch"), ("add", "wants-triton"), (*setup, "--upgrade"))
     assert {"wants-torch", "wants-triton"} < installed(venv).keys()
-    assert (says(venv), generations(venv)) == (f"2.0 {TORCH}", ["3", "4"])
+    assert (says(venv), records(venv)) == (f"2.0 {TORCH}", [3])
 
 
-def test_a_running_python_keeps_its_own_packages_through_upgrades(rocmenv, venv, index):
-    first = venv.resolve()
+def test_a_running_python_keeps_the_packages_that_it_imported_through_upgrades(rocmenv, venv, index):
+    def publish(version):
+        index.add("lazy", version, files={"lazy/__init__.py": "", "lazy/part.py": f"version = {version!r}"})
+        publish_app(index, version)
+
+    publish("1.0")
+    add(rocmenv, "lazy")
     with started(venv / "bin/python", "-c", WAITS) as process:
-        upgrade(rocmenv, index, "2.0", "3.0")
+        for version in ("2.0", "3.0"):
+            publish(version)
+            assert "A running process" in rocmenv(*SETUP, "--venv", ".venv", "--upgrade").stderr
         rocmenv("prune", "--all", "--yes")
         assert rocmenv.json("remove", ".venv", status=1)["error"]["id"] == "in-use"
-        assert process.communicate("\n")[0].split() == ["1.0", f"{first}/bin/python"]
-    assert rocmenv.json("prune")["copies"] == [str(first)]
-    assert (generations(venv), says(venv)) == (["3"], f"3.0 {TORCH}")
+        assert process.communicate("\n")[0].split() == ["1.0", "3.0"]
+    assert rocmenv.json("prune")["kept"] == []
+    assert (records(venv), says(venv)) == ([3], f"3.0 {TORCH}")
+
+
+def test_the_stack_is_replaced_under_a_running_process_only_with_consent(rocmenv, venv):
+    older = (*SETUP, "--venv", ".venv", "--torch", OLD_TORCH)
+    with started(venv / "bin/python", "-c", "import torch; print(flush=True); input()") as process:
+        for command, torch in ((older, TORCH), (("rollback",), OLD_TORCH)):
+            assert rocmenv.json(*command, status=2)["error"]["id"] == "needs-consent"
+            assert says(venv) == f"1.0 {torch}"
+            rocmenv(*command, "--yes")
+        process.communicate("\n")
+    assert says(venv) == f"1.0 {TORCH}"
 
 
 def test_any_command_under_run_holds_the_environment(rocmenv, venv):
@@ -131,24 +148,15 @@ def test_any_command_under_run_holds_the_environment(rocmenv, venv):
     rocmenv("remove", ".venv")
 
 
-def test_the_copy_that_this_shell_has_activated_stays(rocmenv, venv):
-    active = {"VIRTUAL_ENV": str(venv.resolve())}
-    for package in ("wants-torch", "wants-triton"):
-        assert "Activate it again" in rocmenv("add", package, "--no-verify", env=active, cwd="/").stdout
-    assert generations(venv) == ["1", "2", "3"]
-    for copy, warnings in ((active["VIRTUAL_ENV"], 1), (venv, 0)):
-        assert output("sh", "-c", '"$0/bin/pip" --version 2>&1', copy).count("an earlier copy") == warnings
-
-
 @needs_namespaces
-def test_on_a_network_file_system_only_prune_deletes_old_copies(rocmenv, venv, tmp_path):
+def test_on_a_network_file_system_only_prune_deletes_old_records(rocmenv, venv, tmp_path):
     (tmp_path / "mounts").write_text(f"/dev/sda / ext4 rw 0 0\nserver:/home {rocmenv.cwd} nfs4 rw 0 0\n")
     on_nfs = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /proc/$$/mounts && exec "$@"', tmp_path / "mounts"]
     for package in ("wants-torch", "wants-triton"):
         output(*on_nfs, *rocmenv.command("add", package, "--no-verify"), cwd=rocmenv.cwd, env=rocmenv.env)
-    assert generations(venv) == ["1", "2", "3"]
+    assert records(venv) == [1, 2]
     output(*on_nfs, *rocmenv.command("prune"))
-    assert generations(venv) == ["2", "3"]
+    assert records(venv) == [2]
 
 
 def test_prune_keeps_the_downloads_that_an_environment_needs(rocmenv, venv, index):
