@@ -94,6 +94,7 @@ def test_an_upgrade_keeps_all_that_the_user_added(rocmenv, venv, index, outside,
         index.add("by-add", version)
         index.add("by-pip", version)
         step = difference(set_up(rocmenv, "--upgrade"))
+        assert step.pop("addedclone") == ("1.0", "1.0")  # rocmenv's own editable install is made anew
         assert {name: after for name, (_, after) in step.items()} == dict.fromkeys(["app", "by-add", "by-pip"], version)
         assert output(venv / "bin/private") == "private"
         code = "import from_file, wants_triton, cloned, addedclone; print(cloned.__path__[0], addedclone.__path__[0])"

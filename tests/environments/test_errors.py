@@ -48,8 +48,11 @@ def test_bad_input(rocmenv, home, args, status, word):
     assert_refused(rocmenv, home, args, status, word)
 
 
-def test_the_current_folder_is_never_replaced_by_a_link(rocmenv, home):
-    assert_refused(rocmenv, home, ("setup", "plain", *GPU, "--venv", "."), 1, "current folder")
+def test_an_empty_current_folder_becomes_the_venv_and_stays_the_same_folder(rocmenv, index):
+    publish_app(index)
+    inode = rocmenv.cwd.stat().st_ino
+    rocmenv.setup("app", "--venv", ".", "--torch", TORCH)
+    assert (says(rocmenv.cwd), rocmenv.cwd.stat().st_ino) == (f"1.0 {TORCH}", inode)
 
 
 def test_no_network(rocmenv, home, index):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv.environment.receipt import read_receipt
+from rocmenv.environment.receipt import FORMAT, read_receipt
 from tests.environments.support import TORCH, add, edit_receipt, installed, says, set_up
 
 FORMAT_1 = Path(__file__).with_name("receipt-format-1.json")  # never regenerate it: users have such files
@@ -32,12 +32,12 @@ def test_an_environment_with_a_format_1_receipt_can_still_be_changed(rocmenv, ve
 @pytest.mark.parametrize("kind", ["damaged-receipt", "newer-format"])
 def test_an_unreadable_receipt_stops_changes_and_nothing_else(rocmenv, venv, kind):
     if kind == "newer-format":
-        edit_receipt(venv, format=2, request="in another shape")
+        edit_receipt(venv, format=FORMAT + 1, request="in another shape")
     else:
         (venv / "rocmenv-receipt.json").write_text('{"format": 1, "requ')
     assert set_up(rocmenv, status=1)["error"]["id"] == add(rocmenv, "plain", status=1)["error"]["id"] == kind
     assert [each["status"] for each in rocmenv.json("list")["environments"]] == [kind]
-    assert "left alone" in rocmenv("prune").stderr
+    assert rocmenv.json("prune")["downloads"] == []
     done = rocmenv("run", ".venv", "app")
     assert done.stdout.split() == ["1.0", TORCH] and done.stderr.startswith("warning: ")
     assert rocmenv.json("remove", ".venv")["kept"] == []
