@@ -29,7 +29,7 @@ COMMANDS = {
     "profiles": "list the applications that have a profile",
     "remove": "delete an environment",
     "rollback": "go back to an environment's previous state",
-    "prune": "delete old copies of environments and unused downloads",
+    "prune": "delete what changes have replaced, and unused downloads",
     "doctor": "say why this machine or an environment does not work",
     "explain": "name the likely causes of an error message or a log",
     "build": "compile a torch extension for an environment",

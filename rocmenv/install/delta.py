@@ -69,6 +69,8 @@ def delta_between(
         if found.name not in wanted or found.name in again or names.count(found.name) > 1:
             return False
         is_version = not wanted[found.name] or same_version(found.version, wanted[found.name])
+        if any(package.name == found.name for package in resolution.candidate.stack.adopted):
+            return is_version
         return is_version and (found.name not in origins or _serves(origins[found.name], new_origins[found.name]))
 
     staying = [found for found in installed if stays(found)]

@@ -13,7 +13,6 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.process import in_background
 from rocmenv.contents.distributions import Distribution, distributions_in
 from rocmenv.contents.packages import cuda_linked
-from rocmenv.contents.records import changed_files
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import own_receipt, register
 from rocmenv.environment.receipt import Receipt, read_receipt, versions_in
@@ -23,7 +22,6 @@ from rocmenv.install.delta import Delta, delta_between, origins_of
 from rocmenv.install.lockfile import files_of
 from rocmenv.install.resolution import Resolution
 from rocmenv.locks.origins import installed_origins, with_other_files
-from rocmenv.plan.bitsandbytes import BITSANDBYTES
 from rocmenv.plan.candidates import next_stack
 from rocmenv.plan.models import Candidate
 from rocmenv.session import Session
@@ -127,10 +125,7 @@ def _again(
 ) -> set[str]:
     """The packages to install even though their version is there."""
     resolution = proposal.resolution
-    if options.repair:
-        of_gpu = (found for found in installed if found.name in (*proposal.receipt.guarded, BITSANDBYTES))
-        return {*proposal.again, *(found.name for found in of_gpu if any(changed_files(found)))}
-    if not proposal.refresh:
+    if options.repair or not proposal.refresh:
         return set(proposal.again)
     # A folder's code may have changed, and nothing says where the user's own copy of a URL's package came from.
     direct = (it.name for it in resolution.locked if it.directory or (it.is_direct and it.name not in ours))
