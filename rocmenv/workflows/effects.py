@@ -13,7 +13,7 @@ from rocmenv.base.venv import Venv
 from rocmenv.catalog.rules import Rules
 from rocmenv.contents.dependencies import follow, needs_of
 from rocmenv.contents.distributions import Distribution, distributions_in
-from rocmenv.contents.records import changed_files, is_own_build, rows_of
+from rocmenv.contents.records import changed_files, is_own_build
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import Receipt
 from rocmenv.install.delta import Delta
@@ -49,26 +49,28 @@ def stale_build_warnings(installed: Sequence[Distribution], delta: Delta, ours: 
                 yield f"{found.name} stays as you built it, for the earlier torch. Build it again if it does not load."
 
 
-def affected_checks(venv: Path, previous: Receipt | None, receipt: Receipt, delta: Delta, rules: Rules) -> Affected:
-    """Which of the earlier results a change puts in doubt. `venv` holds what the environment will."""
+def affected_checks(
+    live: Path, stage: Path, previous: Receipt | None, receipt: Receipt, delta: Delta, rules: Rules
+) -> Affected:
+    """Which of the earlier results a change puts in doubt. `stage` holds the packages that come."""
     same = ("candidate", "hardware", "recipe", "app", "env")
     if not previous or previous.status == "failed" or any(getattr(previous, it) != getattr(receipt, it) for it in same):
         return "all"
-    python, installed = receipt.candidate.python, {found.name: found for found in distributions_in(venv)}
+    python, arrived = receipt.candidate.python, distributions_in(stage)
+    staying = [found for found in distributions_in(live) if found.name not in delta.names]
+    installed = {found.name: found for found in (*staying, *arrived)}
     of_gpu = [name for name in {*installed, *delta.names} if name in (*receipt.guarded, BITSANDBYTES)]
-    arrived = [installed[name] for name in delta.incoming if name in installed]
     gone = {found.name for found in delta.outgoing}
     # torch uses numpy without declaring it.
     if delta.names & _reached(map(Requirement, (*of_gpu, "numpy")), installed, python):
         return "all"
-    if any(_reaches_others(found, Path(previous.path), is_new=found.name not in gone) for found in arrived):
+    if any(_reaches_others(found, live, is_new=found.name not in gone) for found in arrived):
         return "all"
     # Applications import GPU libraries wherever they find them, declared or not.
     if any(name in rules.packages for name in delta.names) or any(
         rules.is_family(need.name) for found in (*arrived, *delta.outgoing) for need in needs_of(found, python)
     ):
         return "application"
-    staying = (found for name, found in installed.items() if name not in delta.names)
     if any(_may_import(found, delta.names, python) for found in staying):
         return "application"
     return "application" if delta.names & names_in(receipt.recipe) else "none"
@@ -76,7 +78,7 @@ def affected_checks(venv: Path, previous: Receipt | None, receipt: Receipt, delt
 
 def _reaches_others(found: Distribution, live: Path, *, is_new: bool) -> bool:
     """Whether a package has code that every Python runs as it starts, or puts modules where others already are."""
-    paths, site = [row.path for row in rows_of(found)], Venv(live).site_packages
+    paths, site = found.files, Venv(live).site_packages
     if any("/" not in path and path.endswith((".pth", "sitecustomize.py")) for path in paths):
         return not ((url := found.direct_url) and url.dir_info and url.dir_info.editable)
     return is_new and any(path.endswith((".py", ".so")) and (site / path).exists() for path in paths)

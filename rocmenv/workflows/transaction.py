@@ -117,7 +117,8 @@ def _plan(
         "planned", environment.path, receipt, session.config, warnings=proposal.warnings, cautions=cautions
     )
     new_changes = tuple(new for new in receipt.changes if previous and new not in previous.changes)
-    return delta, replace(plan, difference=difference, new_changes=new_changes)
+    builds = effects.source_builds(proposal.resolution, delta)
+    return delta, replace(plan, difference=difference, new_changes=new_changes, source_builds=builds)
 
 
 def _again(
@@ -144,11 +145,12 @@ def _verify(
 ) -> tuple[Receipt, list[str]]:
     """The receipt with the results of its checks, and a warning for each new package that is built for CUDA."""
     cuda_scan = in_background(_cuda_warnings, distributions_in(stage.path), resolution.only(delta.incoming), session)
-    with stage.as_venv():
-        checked = None if options.repair else previous
-        affected = effects.affected_checks(stage.path, checked, receipt, delta, session.catalog.rules)
-        receipt = replace(receipt, checks=previous.checks if previous else ())
-        receipt = run_checks(stage.environment.path, stage.path, receipt, session, run=options.verify, which=affected)
+    live, checked = stage.environment.path, None if options.repair else previous
+    affected = effects.affected_checks(live, stage.path, checked, receipt, delta, session.catalog.rules)
+    receipt = replace(receipt, checks=previous.checks if previous else ())
+    with contextlib.nullcontext() if affected == "none" else stage.as_venv():
+        venv = live if affected == "none" else stage.path
+        receipt = run_checks(live, venv, receipt, session, run=options.verify, which=affected)
     return receipt, cuda_scan.result()
 
 

@@ -58,11 +58,10 @@ def test_several_requirement_files_follow_one_option(rocmenv, index):
 
 
 def test_an_addition_that_does_not_fit_moves_only_what_it_must(rocmenv, venv, index):
-    index.add("plain", "2.0")
-    index.add("newer", requires=["plain>=2"])
-    assert difference(add(rocmenv, "newer")) == {"newer": (None, "1.0"), "plain": ("1.0", "2.0")}
     index.add("older", requires=["plain<2"])
-    assert "plain" in add(rocmenv, "older", status=1)["error"]["summary"]
+    assert difference(add(rocmenv, "older")) == {"older": (None, "1.0"), "plain": ("2.0", "1.0")}
+    index.add("newer", requires=["plain>=2"])
+    assert "plain" in add(rocmenv, "newer", status=1)["error"]["summary"]
 
 
 def test_one_package_serves_for_those_that_own_the_same_files(rocmenv, venv, index, outside):
