@@ -99,7 +99,8 @@ def _can_repair(facts: Facts, result: Diagnosis) -> bool:
     if facts.contents and facts.contents.conda:
         tell("Nothing was changed: conda environments are only diagnosed.")
         return False
-    if not any(isinstance(found, Repairable) for found in result.findings):
+    # Drift may be meant, so doctor suggests no repair. It stops `lock`, though, whose hint is --fix.
+    if not any(isinstance(found, Repairable) or found.id == "environment-drift" for found in result.findings):
         tell("Nothing was changed: there is nothing that --fix can repair inside this venv.")
         return False
     return True

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile, ProfileLimits
 from rocmenv.config.config import IndexConfig
@@ -42,6 +44,14 @@ class Installable:
         if uncatalogued and (wishes.rocm or wishes.torch):
             more = uncatalogued_stacks(catalog, wishes, self._torch_builds, cpu=not goal.hardware.targets)
             catalog = catalog.with_parts(stacks=catalog.stacks + more)
+        return self._rank(catalog, wishes, available_pythons(goal.interpreters, session.config))
+
+    def on_adopted(self, made: Candidate, venv: Path) -> Iterator[Candidate]:
+        """The ways to install it on a stack that someone else installed, and so with that Python."""
+        session, goal = self._session, self.goal
+        session.downloads.pack = partial(packed_from, venv)
+        catalog = session.catalog.with_parts(stacks=(made.stack,))
+        wishes = replace(goal.wishes, python=made.python, torch="", rocm="")
         return self._rank(catalog, wishes, available_pythons(goal.interpreters, session.config))
 
     def requirements(self, candidate: Candidate) -> RequirementSet:

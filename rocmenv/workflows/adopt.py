@@ -111,6 +111,8 @@ def adopted_candidate(env: DoctorContext, hardware: Hardware, session: Session) 
     installed = of_stack(distributions_in(venv.path), catalog.rules)
     stack = adopted_stack(installed, env.torch, env.rocm, venv.python_version, catalog)
     kernels = {gfx: _kernel_target(env, gfx) for gfx in hardware.targets}
+    if not stack.targets:  # its files do not say, so it is taken at its word until the checks have run
+        stack = replace(stack, targets=hardware.targets, math_targets=stack.math_targets or hardware.targets)
     candidate = Candidate(
         release=Release(name="this venv"),
         stack=stack,

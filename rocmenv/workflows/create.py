@@ -189,6 +189,9 @@ def _candidates(installable: Installable, staying: Receipt | None) -> Iterator[C
     """The present stack first, while it will still do, and then the planner's ranking."""
     goal = installable.goal
     if staying and set(staying.hardware.targets) == set(goal.hardware.targets) and staying.candidate.stack.has_torch:
+        if staying.candidate.stack.adopted and not staying.candidate.stack.catalogued:
+            yield from installable.on_adopted(staying.candidate, Path(staying.path))  # only --upgrade gives it up
+            return
         same = replace(goal.wishes, python=staying.candidate.python, torch=staying.candidate.stack.name)
         yield from islice(candidates_if_any(installable, same), 1)
     yield from installable.candidates(goal.wishes, uncatalogued=True)

@@ -60,7 +60,7 @@ def satisfies_request(receipt: Receipt, request: Request) -> bool:
 def other_project(receipt: Receipt, request: Request) -> str:
     """What the environment was set up for, if that is another project or application. Otherwise empty."""
     made = receipt.request
-    if made.kind in ("lock", "repair"):  # neither names a project
+    if made.kind in ("lock", "repair", "adopt"):  # none names a project
         return ""
     if request.kind == "application":
         names = (made.name, Path(receipt.app).stem, receipt.candidate.release.name)

@@ -116,6 +116,14 @@ def test_add_and_lock_point_to_adopt_and_then_leave_the_stack_alone(index, rocme
     assert list(site(tmp_path / "again").glob(f"torch-{BUNDLED if is_listed else RADEON}.dist-info"))
 
 
+def test_setup_points_to_adopt_and_then_builds_on_the_users_torch(rocmenv, tmp_path):
+    folder, wanted = unlisted(tmp_path / "venv"), put(tmp_path / "requirements.txt", "torch\nplain\n")
+    stack, setup = files(site(folder) / "torch"), ("setup", "-r", wanted, "--venv", folder, "--no-verify")
+    rocmenv(*pasted(rocmenv(*setup, error="not-our-folder")), *QUIETLY)
+    assert "plain" in [package["name"] for package in rocmenv(*setup)["packages"]]
+    assert files(site(folder) / "torch") == stack
+
+
 def test_a_build_gets_the_adopted_torch(index, rocmenv, tmp_path):
     folder = unlisted(tmp_path / "venv")
     index.add_sdist("built-with-torch", build_requires=["setuptools", "torch"])
