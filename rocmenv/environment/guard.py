@@ -11,6 +11,8 @@ from rocmenv.base.venv import Venv
 
 GUARD_FOLDER = "rocmenv-guard"
 UV_NOTE = "uv 0.14.0 cannot install AMD's rocm-sdk-core; uv 0.13.17 can."
+# `uv run` and `uv add` take no constraints, and would put the project's CUDA torch in place of the stack.
+UV_DEFAULTS = {"UV_NO_SYNC": "1"}
 _HEADER = f"""\
 # Written by rocmenv. It keeps ROCm's packages in place and CUDA's out; use `rocmenv add` for these.
 # A build that needs torch installs ROCm too. {UV_NOTE}
@@ -24,7 +26,7 @@ _SH = """\
 _ROCMENV_OLD_@NAME@="${@NAME@-}"
 @NAME@="${_ROCMENV_OLD_@NAME@%file://*/rocmenv-guard/*}"
 @NAME@="${@NAME@% }"
-export @NAME@="${@NAME@:+$@NAME@ }@URL@"
+export @NAME@="${@NAME@:+$@NAME@ }@VALUE@"
 """
 _SH_UNDO = """\
     if [ -n "${_ROCMENV_OLD_@NAME@+_}" ]; then
@@ -34,7 +36,7 @@ _SH_UNDO = """\
 """
 _FISH = """\
 set -g _ROCMENV_OLD_@NAME@ "$@NAME@"
-set -gx @NAME@ (string replace -ra -- '[^ ]*/rocmenv-guard/[^ ]* ' '' "$@NAME@ @URL@" | string trim)
+set -gx @NAME@ (string replace -ra -- '[^ ]*/rocmenv-guard/[^ ]* ' '' "$@NAME@ @VALUE@" | string trim)
 """
 _FISH_UNDO = """\
     if set -q _ROCMENV_OLD_@NAME@
@@ -42,7 +44,17 @@ _FISH_UNDO = """\
         set -e _ROCMENV_OLD_@NAME@
     end
 """
-_SCRIPTS = {"activate": ("deactivate ()", _SH, _SH_UNDO), "activate.fish": ("function deactivate ", _FISH, _FISH_UNDO)}
+# These set a variable only where the user has not.
+_SH_DEFAULT = """\
+if [ -z "${@NAME@+_}" ]; then _ROCMENV_OLD_@NAME@=""; export @NAME@="@VALUE@"; fi
+"""
+_FISH_DEFAULT = """\
+if not set -q @NAME@; set -g _ROCMENV_OLD_@NAME@ ""; set -gx @NAME@ "@VALUE@"; end
+"""
+_SCRIPTS = {
+    "activate": ("deactivate ()", _SH, _SH_DEFAULT, _SH_UNDO),
+    "activate.fish": ("function deactivate ", _FISH, _FISH_DEFAULT, _FISH_UNDO),
+}
 
 
 def guard_files(venv: Path) -> tuple[Path, Path]:
@@ -91,16 +103,20 @@ def _with_pip_guard(text: str, variables: dict[str, str]) -> str:
     return text
 
 
-def _with_uv_guard(text: str, templates: tuple[str, str, str], variables: dict[str, str]) -> str:
+def _with_uv_guard(text: str, templates: tuple[str, str, str, str], variables: dict[str, str]) -> str:
     """uv does not run on the venv's Python, so it needs activation."""
-    opening, on, off = templates
-    missing = {name: url for name, url in variables.items() if name[:3] == "UV_" and f"_OLD_{name}" not in text}
+    opening, on, default, off = templates
+    lists, defaults = (
+        {name: value for name, value in wanted.items() if name[:3] == "UV_" and f"_OLD_{name}" not in text}
+        for wanted in (variables, UV_DEFAULTS)
+    )
     deactivate = re.search(rf"(?m)^{re.escape(opening)}.*\n", text)
-    if not (missing and deactivate):
+    if not ((lists or defaults) and deactivate):
         return text
     start, rest = text[: deactivate.end()], text[deactivate.end() :]
-    return "".join([start, _filled(off, missing), rest, _OPENING, _filled(on, missing)])
+    added = _filled(on, lists) + _filled(default, defaults)
+    return "".join([start, _filled(off, lists | defaults), rest, _OPENING, added])
 
 
 def _filled(template: str, variables: dict[str, str]) -> str:
-    return "".join(template.replace("@NAME@", name).replace("@URL@", url) for name, url in variables.items())
+    return "".join(template.replace("@NAME@", name).replace("@VALUE@", value) for name, value in variables.items())

@@ -62,6 +62,8 @@ def start(settings: Settings) -> None:
         _started.add(settings.venv)
         hold(settings.venv)
         sys.meta_path.insert(0, ReplacedPackages(settings.venv, settings.site))
+        if settings.guard:
+            sys.meta_path.insert(0, UsersConstraints())
     before = dict(os.environ)
     after = with_variables(settings, before)
     os.environ.update(after.items() - before.items())
@@ -126,6 +128,54 @@ def _inode(site: str, package: str) -> int:
         return 0
 
 
+class UsersConstraints:
+    """Adds the constraints of the user's pip.conf to the guard's variables, which would otherwise hide them.
+
+    It is a finder only to learn that pip starts, so no other program pays for reading those files.
+    """
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name != "pip._internal":
+            return
+        for variable, key in (("PIP_CONSTRAINT", "constraint"), ("PIP_BUILD_CONSTRAINT", "build-constraint")):
+            value = os.environ.get(variable, "")
+            if value and not _without_guards(value):  # the user's own variable wins over the files, as in pip
+                os.environ[variable] = " ".join([*_pip_setting(key), value])
+
+
+def _without_guards(value: str) -> "list[str]":
+    return [word for word in value.split() if "/rocmenv-guard/" not in word]
+
+
+def _pip_setting(key: str) -> "list[str]":
+    """What pip's files would give this command without the guard (pip/_internal/configuration.py)."""
+    import configparser  # noqa: PLC0415
+
+    by_section = {}
+    for file in _pip_files():
+        parser = configparser.RawConfigParser()
+        try:
+            parser.read(file)
+        except (configparser.Error, UnicodeError):  # pip reports it
+            continue
+        for section in parser.sections():
+            for name, value in parser.items(section):
+                if name.replace("_", "-").lstrip("-") == key and (_without_guards(value) or not value):
+                    by_section[section] = _without_guards(value)
+    command = next((word for word in sys.argv[1:] if word in ("install", "download", "wheel", "lock")), "")
+    return by_section.get(command) or by_section.get("global", [])
+
+
+def _pip_files() -> "list[str]":
+    """Each wins over those before it."""
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    system = [f"{folder}/pip" for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
+    user = [] if os.path.exists(named) else ["~/.pip", (os.environ.get("XDG_CONFIG_HOME") or "~/.config") + "/pip"]
+    return [*(os.path.expanduser(f"{folder}/pip.conf") for folder in (*system, "/etc", *user, sys.prefix)), named]
+
+
 def with_variables(settings: Settings, environ: "dict[str, str]") -> "dict[str, str]":
     """`environ` as a program in this environment should have it, on this machine."""
     wanted = {**gpu_variables(settings, environ), **settings.env}
@@ -134,8 +184,7 @@ def with_variables(settings: Settings, environ: "dict[str, str]") -> "dict[str, 
     result = {**wanted, **environ, **_allocator_options(settings.env, environ)}
     for name, url in settings.guard.items():
         # Another environment's guard would contradict this one.
-        others = [word for word in environ.get(name, "").split() if "/rocmenv-guard/" not in word]
-        result[name] = " ".join([*others, url])
+        result[name] = " ".join([*_without_guards(environ.get(name, "")), url])
     return _for_ray(result) if _ROCR in result and os.path.isdir(f"{settings.site}/ray") else result
 
 

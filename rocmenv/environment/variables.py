@@ -10,7 +10,7 @@ from rocmenv.base.venv import Venv
 from rocmenv.catalog.gpus import load_targets, targets_by_pci_id
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.environment import startup
-from rocmenv.environment.guard import guard_files, guard_variables
+from rocmenv.environment.guard import UV_DEFAULTS, guard_files, guard_variables
 from rocmenv.environment.receipt import Receipt, read_receipt
 from rocmenv.host import kfd_nodes
 
@@ -71,6 +71,7 @@ def environ_for(venv: Path, receipt: Receipt | None) -> dict[str, str]:
     environ = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     if receipt:
         environ = startup.with_variables(settings_of(venv, receipt), environ)
+        environ = UV_DEFAULTS | environ if receipt.guard else environ
     return environ | {"VIRTUAL_ENV": str(venv), "PATH": os.pathsep.join([str(Venv(venv).scripts), *os.get_exec_path()])}
 
 

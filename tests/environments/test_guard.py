@@ -1,6 +1,7 @@
 """Real pip and uv, in every way that the guard covers. The two environments are shared, since none may harm them."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from rocmenv.environment.guard import guarded_settings
 from tests.bench.cli import Rocmenv
 from tests.bench.index import BenchIndex, make_wheel
 from tests.bench.index_pypi import is_cuda
@@ -160,3 +162,57 @@ def test_one_environments_python_does_not_pass_its_guard_to_anothers(both):
     inner = [str(both[1].venv / "bin/python"), "-c", "import os; print(os.environ['PIP_CONSTRAINT'])"]
     seen = output(both[0].venv / "bin/python", "-c", f"import subprocess; subprocess.run({inner!r})")
     assert seen == (both[1].venv / "rocmenv-guard/installs.txt").resolve().as_uri()
+
+
+@pytest.mark.parametrize("own", ["", "0"])
+@pytest.mark.parametrize("shell", ["sh", "fish"])
+def test_activation_stops_uv_syncing_unless_the_user_has_chosen(both, shell, own):
+    if not shutil.which(shell):
+        pytest.skip(f"needs {shell}")
+    source = "source {}/bin/activate.fish" if shell == "fish" else ". {}/bin/activate"
+    steps = [*(source.format(each.venv.name) for each in (both[0], *both)), "deactivate"]
+    script = "; ".join(f"{step}; printenv UV_NO_SYNC || echo unset" for step in steps)
+    lines = output(shell, "-c", script, cwd=both[0].venv.parent, env={"UV_NO_SYNC": own} if own else {})
+    assert lines.split() == [own or "1"] * 3 + [own or "unset"]
+
+
+def test_an_older_activation_script_gains_only_the_lines_that_it_lacks(guarded):
+    def current(name):
+        text = (guarded.venv / name).read_text()
+        text = re.sub(r'(?s)    if \[ -n "\$\{_ROCMENV_OLD_UV_NO_SYNC.*?\n    fi\n', "", text)
+        return (re.sub(r".*UV_NO_SYNC.*\n", "", text) if name == "bin/activate" else text).encode()
+
+    changed, now = guarded_settings(guarded.venv, current), (guarded.venv / "bin/activate").read_bytes()
+    assert list(changed) == ["bin/activate"] and b"UV_NO_SYNC" not in current("bin/activate")
+    assert set(changed["bin/activate"].splitlines()) == set(now.splitlines())
+    assert changed["bin/activate"].count(b"UV_CONSTRAINT") == now.count(b"UV_CONSTRAINT")
+
+
+@pytest.mark.parametrize("way", ["activated uv", "uv under run"])
+def test_uv_run_and_uv_add_leave_the_stack_alone(guarded, way, tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "p"\nversion = "1"\ndependencies = ["torch"]\n')
+    monkeypatch.setitem(WAYS, way, WAYS[way].removesuffix(" pip install"))
+    env = {"UV_PROJECT_ENVIRONMENT": str(guarded.venv), "UV_PROJECT": str(tmp_path)}
+    assert guarded.install(way, "run", "app", env=env).stdout.strip() == f"1.0 {TORCH}"
+    guarded.accepts(way, "add", "wants-torch", env=env)
+    assert "wants-torch" in (tmp_path / "uv.lock").read_text() and "wants-torch" not in installed(guarded.venv)
+
+
+@pytest.mark.parametrize(
+    ("level", "section"), [("user", "global"), ("user", "install"), ("system", "global"), ("venv", "install")]
+)
+def test_a_constraint_in_the_users_pip_conf_holds_beside_the_guard(guarded, level, section, tmp_path, home):
+    file = {"user": home / ".config/pip", "system": tmp_path / "pip", "venv": guarded.venv}[level] / "pip.conf"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    before = file.read_text() if file.exists() else ""
+    (tmp_path / "mine.txt").write_text("plain==1.0\n")
+    file.write_text(f"{before}\n[{section}]\nconstraint = {tmp_path / 'mine.txt'}\n")
+    try:
+        args, env = ["--dry-run", "-U", "plain", "torch"], {"XDG_CONFIG_DIRS": str(tmp_path)}
+        assert guarded.install("pip", *args, env=env).stdout.endswith("Would install plain-1.0\n")
+    finally:
+        file.write_text(before)
+
+
+def test_only_pip_pays_for_reading_pips_files(guarded):
+    assert output(guarded.venv / "bin/python", "-c", "import sys; print('configparser' in sys.modules)") == "False"
