@@ -35,6 +35,7 @@ COMMANDS = {
     "build": "compile a torch extension for an environment",
     "matrix": "list the valid ROCm, torch and Python combinations",
     "lock": "write an environment's packages to a pylock.toml",
+    "export": "write a rocm extra into a uv project's pyproject.toml",
     "bundle": "gather everything that a machine with no network needs",
 }
 

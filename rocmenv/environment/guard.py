@@ -11,7 +11,7 @@ from rocmenv.base.venv import Venv
 
 GUARD_FOLDER = "rocmenv-guard"
 UV_NOTE = "uv 0.14.0 cannot install AMD's rocm-sdk-core; uv 0.13.17 can."
-# `uv run` and `uv add` take no constraints, and would put the project's CUDA torch in place of the stack.
+# `uv run` takes no constraints, and its sync would put the project's CUDA torch in place of the stack.
 UV_DEFAULTS = {"UV_NO_SYNC": "1"}
 _HEADER = f"""\
 # Written by rocmenv. It keeps ROCm's packages in place and CUDA's out; use `rocmenv add` for these.

@@ -21,10 +21,11 @@ def manager_warnings(venv: Path, sources: tuple[str, ...]) -> Iterator[str]:
     for folder in (folder for folder in home if _uses("uv", folder, texts[folder])):
         instead = f"give the project a `{EXTRA}` extra with `rocmenv export uv {shlex.quote(str(folder))}`"
         if MARK in texts[folder]:
-            instead = f"give each of them `--extra {EXTRA}`"
+            instead = f"give `uv sync` and `uv run` the option `--extra {EXTRA}`"
         yield (
-            "`uv sync` would replace ROCm's torch with the CUDA build. So would `uv run`, `uv add` and `uv remove`, "
-            f"unless the environment is activated. Use `{run} COMMAND` and `rocmenv add`, or {instead}."
+            "`uv sync` would replace ROCm's torch with the CUDA build. So would `uv run`, `uv add` and `uv remove` "
+            f"in a shell where the environment is not activated. Use `{run} COMMAND`, and `uv add --no-sync` and then "
+            f"this setup again. Or {instead}."
         )
     if any(_uses("poetry", folder, text) for folder, text in texts.items()):
         yield (

@@ -65,6 +65,11 @@ def sources_and_indexes(
     return sources, tuple(dict.fromkeys(table.indexes() + root_table.indexes()))
 
 
+def workspace_of(folder: Path) -> Path:
+    """The root of the workspace that a project belongs to, or else its own folder."""
+    return _workspace_root(folder, _neighbour(folder).tool.uv)[0]
+
+
 def _neighbour(folder: Path) -> _Neighbour:
     path = folder / "pyproject.toml"
     return convert(read_toml(path), _Neighbour, path)

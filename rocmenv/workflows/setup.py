@@ -3,14 +3,23 @@
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import Request, read_receipt
+from rocmenv.projects.managers import manager_warnings
 from rocmenv.session import Session
 from rocmenv.workflows.result import SetupResult, result_of
 from rocmenv.workflows.state import SetupOptions, find_damage, has_checks_left, has_old_settings, is_as_asked
 
 
 def setup(request: Request, path: Path, options: SetupOptions, session: Session) -> SetupResult:
+    result = _set_up(request, path, options, session)
+    warnings = manager_warnings(path, request.paths) if result.gpus and result.stack.name else ()
+    return replace(result, warnings=(*result.warnings, *warnings))
+
+
+def _set_up(request: Request, path: Path, options: SetupOptions, session: Session) -> SetupResult:
     environment = Environment(path)
     environment.require_free()
     venv = environment.present

@@ -194,6 +194,8 @@ def test_uv_run_and_uv_add_leave_the_stack_alone(guarded, way, tmp_path, monkeyp
     monkeypatch.setitem(WAYS, way, WAYS[way].removesuffix(" pip install"))
     env = {"UV_PROJECT_ENVIRONMENT": str(guarded.venv), "UV_PROJECT": str(tmp_path)}
     assert guarded.install(way, "run", "app", env=env).stdout.strip() == f"1.0 {TORCH}"
+    guarded.refuses(way, "add", "wants-torch", env=env)  # it takes the guard's pins, which its index cannot meet
+    monkeypatch.setitem(WAYS, way, WAYS[way].replace("{uv}", "env -u UV_CONSTRAINT {uv}"))
     guarded.accepts(way, "add", "wants-torch", env=env)
     assert "wants-torch" in (tmp_path / "uv.lock").read_text() and "wants-torch" not in installed(guarded.venv)
 
