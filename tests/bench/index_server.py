@@ -1,4 +1,4 @@
-"""The bench's HTTP server: ranges, logins, planted faults, a bandwidth cap, and a log of every request."""
+"""The bench's HTTP server: ranges, logins, planted faults, a slow or distant link, and a log of every request."""
 
 import base64
 import contextlib
@@ -24,6 +24,8 @@ class Request:
     headers: dict[str, str]  # names in lower case
     status: int = 0
     sent: int = 0  # bytes of the body
+    came: float = field(default_factory=time.monotonic)
+    answered: float = float("inf")  # when the reply began
 
     @property
     def filename(self):
@@ -59,6 +61,8 @@ class Server:
         self.auth = auth  # (user, password)
         self.ranges = ranges
         self.bandwidth = bandwidth  # bytes a second, shared by all connections
+        self.connection_bandwidth = None  # bytes a second, for each
+        self.latency = 0  # seconds before each reply
         self.requests = []
         self.faults = []
         self._lock, self._stopped, self._link_free_at = threading.Lock(), threading.Event(), 0.0
@@ -85,6 +89,14 @@ class Server:
         """Plant a fault in GETs whose path matches: "drop", "stall", "corrupt" (one wrong byte) or an HTTP status."""
         self.faults.append(Fault(pattern, kind, times, after))
 
+    def depth(self):
+        """The most requests of which each came after the reply to the one before: the round trips in a row."""
+        count, last = 0, 0.0
+        for request in sorted(self.requests, key=lambda request: request.answered):
+            if request.came >= last:
+                count, last = count + 1, request.answered
+        return count
+
     def _take_fault(self, request):
         with self._lock:
             for fault in self.faults:
@@ -93,12 +105,21 @@ class Server:
                     return fault
         return None
 
-    def _wait_for_link(self, size):
-        if self.bandwidth:
-            with self._lock:
-                # A little credit makes up for sleeps that last too long.
-                self._link_free_at = due = max(self._link_free_at, time.monotonic() - 0.02) + size / self.bandwidth
+    def _wait_for_link(self, size, connection):
+        with self._lock:
+            self._link_free_at = _due(self._link_free_at, size, self.bandwidth)
+            connection.free_at = _due(connection.free_at, size, self.connection_bandwidth)
+            due = max(self._link_free_at, connection.free_at)
+        self._wait_until(due)
+
+    def _wait_until(self, due):
+        if due > time.monotonic():
             self._stopped.wait(due - time.monotonic())
+
+
+def _due(free_at, size, bandwidth):
+    # A little credit makes up for sleeps that last too long.
+    return max(free_at, time.monotonic() - 0.02) + size / bandwidth if bandwidth else 0.0
 
 
 class _Http(ThreadingHTTPServer):
@@ -108,6 +129,7 @@ class _Http(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    free_at = 0.0
 
     def handle(self):
         self.server.connections.add(self.connection)
@@ -129,7 +151,8 @@ class _Handler(BaseHTTPRequestHandler):
             answer.headers["WWW-Authenticate"] = 'Basic realm="bench"'  # git sends its login only when asked
         with answer.body:
             length = self._select(answer, headers)
-            request.status = answer.status
+            bench._wait_until(request.came + bench.latency)
+            request.status, request.answered = answer.status, time.monotonic()
             self.send_response(answer.status)
             for name, value in (answer.headers | {"Content-Length": str(length)}).items():
                 self.send_header(name, value)
@@ -183,6 +206,6 @@ class _Handler(BaseHTTPRequestHandler):
         step = min(_BLOCK_BYTES, int(bench.bandwidth or 10**9) // 20 + 1)
         while block := body.read(min(step, length)):
             length -= len(block)
-            bench._wait_for_link(len(block))
+            bench._wait_for_link(len(block), self)
             request.sent += len(block)  # first, so that the log is complete when the client has the last byte
             self.wfile.write(block)

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
 from rocmenv.base.errors import NetworkError, RocmenvError
@@ -53,6 +54,10 @@ def break_off(server, fetch, target, monkeypatch):
 
 def sent(server):
     return sum(request.sent for request in server.requests)
+
+
+def noted(notes):
+    return msgspec.msgpack.decode(notes.read_bytes())["spans"][0]["position"]
 
 
 def wait_until(condition):
@@ -105,7 +110,7 @@ def test_the_next_run_goes_on_where_one_was_killed(server, fetch, target):
     )
     with subprocess.Popen([sys.executable, "-c", code, f"{server.url}/a.whl", target]) as run:
         try:
-            wait_until(lambda: any(part.stat().st_size > 2 << 20 for part in target.parent.glob(".*.part")))
+            wait_until(lambda: any(noted(notes) > 2 << 20 for notes in target.parent.glob(".*.started")))
         finally:
             run.kill()
     assert fetch() == DIGEST
