@@ -1,7 +1,7 @@
 """Runs rocmenv beside its peers, on a simulated gfx1100, and prints a table of figures against their targets.
 
-axolotl and its dependencies are real, and served from loopback. The ROCm wheels are stand-ins, so every figure that
-depends on their size is modelled. Exit 1: a target was missed, or a row could not run.
+axolotl and its dependencies are real, and served from loopback. The ROCm wheels are stand-ins with CPU torch's
+content, so every figure that depends on their size is modelled. Exit 1: a target was missed, or a row could not run.
 """
 
 import argparse
@@ -11,6 +11,8 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -53,8 +55,9 @@ def _run(name: str, args: argparse.Namespace) -> list[Figure]:
             return [Figure(name, "not run", "", "", "", met=False)]
 
 
-def _as_text(figures: Sequence[Figure]) -> Iterator[str]:
-    yield "| Work | rocmenv | Peer | Result | Target | Met |"
+def _as_text(setting: str, figures: Sequence[Figure]) -> Iterator[str]:
+    yield from (setting, "")
+    yield "| Work; peer | rocmenv | Peer | Result | Target | Met |"
     yield "|---|---|---|---|---|---|"
     yield from map(_line, figures)
 
@@ -71,13 +74,14 @@ def main() -> int:
         command = SimulatedMachine([GFX]).command([sys.executable, __file__, *sys.argv[1:], _INSIDE])
         os.execvp(command[0], command)
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
-    tell(f"{cores} cores, load {load:.1f}, Python {platform.python_version()}, sizes times {args.scale:g}")
+    setting = f"Measured on {cores} cores at load {load:.1f}, with Python {platform.python_version()}"
+    setting += f", uv {version('uv')} and `--repeat {args.repeat} --scale {args.scale:g}`."
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # gigabytes of scratch must go
     figures: list[Figure] = []
     for name in args.rows or ROWS:
         figures += (measured := _run(name, args))
         tell("\n".join(map(_line, measured)))  # at once, since a whole run takes long
-    show(figures, _as_text, as_json=args.json)
+    show(figures, partial(_as_text, setting), as_json=args.json)
     return int(not all(figure.met for figure in figures))
 
 

@@ -5,17 +5,20 @@
 
 import math
 import os
+import shutil
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import distributions
+from itertools import chain
 from pathlib import Path
 
 from benchmark_workshop import ALL_GPU_STACK, GFX, PYTHON, RELEASE, ROCMENV, STACK, Cost, Workshop
 from msgspec import Struct
 from packaging.utils import canonicalize_name
+from uv import find_uv_bin
 
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
@@ -54,7 +57,9 @@ def radeon(shop: Workshop) -> Iterator[Figure]:
     shop.weigh(STACK)
     shop.weigh(ALL_GPU_STACK)
     shop.bandwidth = GIGABIT
-    ours, peer = shop.medians(_cold(shop, shop.rocmenv, "--no-verify"), _cold(shop, shop.uv, ALL_GPU_STACK))
+    ours, peer = shop.medians(
+        _cold(shop, shop.rocmenv, "--no-verify"), _cold(shop, partial(shop.uv, stack=ALL_GPU_STACK))
+    )
     yield _faster("Cold setup for one Radeon at 1 Gbit/s; uv with all-GPU wheels (modelled)", ours, peer, 2)
     share = ours.bytes / peer.bytes
     yield Figure("The same, bytes (modelled)", _mb(ours.bytes), _mb(peer.bytes), f"{share:.0%}", "50%", share <= 0.5)
@@ -68,37 +73,114 @@ def verified(shop: Workshop) -> Iterator[Figure]:
     yield _faster("Cold setup, verified; the pip recipe and each probe", ours, peer, 3)
 
 
-def uv(shop: Workshop) -> Iterator[Figure]:
-    """cold and warm setup, against a hand-written uv command"""
+def distant(shop: Workshop) -> Iterator[Figure]:
+    """cold setup at 150 ms, 50 Mbit/s for each connection and 1 Gbit/s in all, against hand-written uv"""
     shop.weigh(STACK)
-    contenders = (lambda place, venv="venv": shop.rocmenv(place, "--no-verify", venv=venv), shop.uv)
-
-    def warm(install: Callable[..., Path]) -> Cost:
-        install(place := shop.place("warm"))
-        return shop.timed(lambda: install(place, venv="again"))
-
-    for name, bandwidth, turns in (
-        ("Cold setup at 1 Gbit/s", GIGABIT, [_cold(shop, c) for c in contenders]),
-        ("Cold setup at loopback's speed", None, [_cold(shop, c) for c in contenders]),
-        ("Warm setup", None, [partial(warm, c) for c in contenders]),
-    ):
-        shop.bandwidth = bandwidth
-        ours, peer = shop.medians(*turns)
-        extra = ours.seconds - peer.seconds
-        result, met = f"{extra / peer.seconds:+.0%}, {extra:+.2f} s", extra <= max(0.1 * peer.seconds, 0.3)
-        yield Figure(f"{name}; hand-written uv (modelled)", _s(ours), _s(peer), result, "+10% or +0.3 s", met)
+    shop.latency, shop.connection_bandwidth, shop.bandwidth = 0.15, GIGABIT / 20, GIGABIT
+    ours, peer = shop.medians(_cold(shop, shop.rocmenv, "--no-verify"), _cold(shop, shop.uv))
+    yield _faster("Cold setup on a distant link; hand-written uv (modelled)", ours, peer, 2.5)
 
 
-def first_start(shop: Workshop) -> Iterator[Figure]:
-    """the first import after a verified setup, against the same after bare uv"""
+def gigabit(shop: Workshop) -> Iterator[Figure]:
+    """cold and warm setup at 1 Gbit/s, against hand-written uv that links, as by default, and that copies"""
+    shop.bandwidth = GIGABIT
+    return _against_uv(shop, "at 1 Gbit/s")
+
+
+def uncapped(shop: Workshop) -> Iterator[Figure]:
+    """the same at loopback's speed"""
+    return _against_uv(shop, "uncapped")
+
+
+def _against_uv(shop: Workshop, link: str) -> Iterator[Figure]:
+    shop.weigh(STACK)
+
+    def warm(install: Callable[..., Path], *options: str) -> Cost:
+        """It follows the contender's cold turn, and has that cache."""
+        shutil.rmtree(shop.root / "cold/again", ignore_errors=True)
+        return shop.timed(lambda: install(shop.root / "cold", *options, venv="again"))
+
+    contenders: list[tuple[Callable[..., Path], list[str]]]
+    contenders = [(shop.rocmenv, ["--no-verify"]), (shop.uv, []), (shop.uv, ["--link-mode=copy"])]
+    pairs = [(_cold(shop, install, *options), partial(warm, install, *options)) for install, options in contenders]
+    costs = shop.medians(*chain.from_iterable(pairs))
+    for cache, (ours, *peers) in (("Cold", costs[::2]), ("Warm", costs[1::2])):
+        for name, peer in zip(("hand-written uv", "the same with `--link-mode=copy`"), peers, strict=True):
+            extra = ours.seconds - peer.seconds
+            result, met = f"{extra / peer.seconds:+.0%}, {extra:+.2f} s", extra <= max(0.1 * peer.seconds, 0.3)
+            yield Figure(f"{cache} setup {link}; {name} (modelled)", _s(ours), _s(peer), result, "+10% or +0.3 s", met)
+
+
+def dry_run(shop: Workshop) -> Iterator[Figure]:
+    """cold --dry-run at 50 ms a request, against uv pip compile"""
+    shop.weigh(STACK)
+    shop.latency = 0.05
+    ours, peer = shop.medians(_cold(shop, shop.rocmenv, "--dry-run"), _cold(shop, shop.uv_compile))
+    mine, theirs = (f"{_s(cost)}, {cost.requests:.0f} requests, {cost.depth:.0f} in a row" for cost in (ours, peer))
+    ratio = ours.seconds / peer.seconds
+    yield Figure("Cold `--dry-run` at 50 ms; `uv pip compile`", mine, theirs, f"{ratio:.2f}x", "1.2x", ratio <= 1.2)
+
+
+def in_use(shop: Workshop) -> Iterator[Figure]:
+    """a verified axolotl venv: its first start, doctor --quick, add, and rollback"""
     shop.make_stack_compute()
+    firsts = [partial(_first_start, shop, install, name) for install, name in ((shop.rocmenv, "a"), (shop.uv, "b"))]
+    ours, peer = shop.medians(*firsts)
+    yield _faster("First `import axolotl.train`; the same after bare uv", ours, peer, 2)
+    yield _doctor(shop, shop.root / "a")
+    yield from _changes(shop, shop.root / "a", shop.root / "b")
 
-    def after(install: Callable[[Path], Path]) -> Cost:
-        venv = install(place := shop.place("cold"))
-        return shop.timed(lambda: shop.run(place, [venv / "bin/python", "-c", "import axolotl.train"]))
 
-    costs = shop.medians(partial(after, shop.rocmenv), partial(after, shop.uv))
-    yield _faster("First `import axolotl.train`; the same after bare uv", costs[0], costs[1], 2)
+def _first_start(shop: Workshop, install: Callable[[Path], Path], name: str) -> Cost:
+    install(place := shop.place(name))
+    return _start(shop, place)
+
+
+def _start(shop: Workshop, place: Path) -> Cost:
+    return shop.timed(lambda: shop.run(place, [place / "venv/bin/python", "-c", "import axolotl.train"]))
+
+
+def _doctor(shop: Workshop, place: Path) -> Figure:
+    def run(*commands: Sequence[str | Path]) -> Cost:
+        # Each exits 1 for what it finds.
+        return shop.timed(lambda: [shop.run(place, command, statuses=(0, 1)) for command in commands])
+
+    venv = place / "venv"
+    reports = [[venv / "bin/python", "-m", module] for module in ("torch.utils.collect_env", "bitsandbytes")]
+    run(*reports)  # so that they have their bytecode
+    ours, peer = shop.medians(partial(run, [ROCMENV, "doctor", venv, "--quick"]), partial(run, *reports))
+    return _faster("`doctor --quick`; `collect_env` plus `python -m bitsandbytes`", ours, peer, 10)
+
+
+def _changes(shop: Workshop, place: Path, uvs_place: Path) -> Iterator[Figure]:
+    """Each turn adds a package that no cache holds."""
+    names = [f"small-{number}" for number in range(2 * shop.repeat)]  # a turn may be taken again
+    for name in names:
+        shop.add(name)
+    added: list[str] = []
+
+    def run(*arguments: str) -> Cost:
+        return shop.timed(lambda: shop.run(place, [ROCMENV, *arguments]))
+
+    def add_new() -> Cost:
+        added.append(names.pop())
+        return add_again()
+
+    def add_again() -> Cost:
+        return run("add", "--env", "./venv", added[-1])
+
+    def with_uv() -> Cost:
+        return shop.timed(lambda: shop.run(uvs_place, [find_uv_bin(), "pip", "install", "--python", "venv", added[-1]]))
+
+    start = partial(_start, shop, place)
+    turns = (start, add_new, start, with_uv, add_again, partial(run, "rollback", "./venv"))
+    before, add, after, peer, again, rollback = shop.medians(*turns)
+    extra, ratio = add.seconds - peer.seconds, after.seconds / before.seconds
+    yield Figure("`add` of a small package; `uv pip install`", _s(add), _s(peer), f"{extra:+.2f} s", "+1 s", extra <= 1)
+    yield Figure("`add` of what is there", _s(again), "", "", "0.3 s", again.seconds <= 0.3)
+    yield Figure("`rollback`", _s(rollback), "", "", "1 s", rollback.seconds <= 1)
+    shown = (_s(after), _s(before), f"{ratio:.2f}x")
+    yield Figure("The first start after an `add`; the one before", *shown, "the same, within 10%", ratio <= 1.1)
 
 
 def second_app(shop: Workshop) -> Iterator[Figure]:
@@ -122,6 +204,8 @@ def startup(shop: Workshop) -> Iterator[Figure]:
     commands: dict[str, list[str | Path]] = {
         "Setup with nothing to do": ["setup", RELEASE, "--python", PYTHON, "--venv", venv, "--no-verify"],
         "`detect`": ["detect"],
+        "`list`": ["list"],
+        "`profiles`": ["profiles"],
         "`run`": ["run", venv, "--", "true"],
         "`--help`": ["--help"],
     }
@@ -132,27 +216,10 @@ def startup(shop: Workshop) -> Iterator[Figure]:
         return time.perf_counter() - started
 
     for work, arguments in commands.items():
-        pairs = [
-            (seconds([ROCMENV, *arguments]), seconds([sys.executable, "-c", "pass"])) for _ in range(7 * shop.repeat)
-        ]
+        pairs = [(seconds([ROCMENV, *arguments]), seconds([sys.executable, "-c", "pass"])) for _ in range(21)]
         ours, peer = map(statistics.median, zip(*pairs, strict=True))
         shown = (f"{ours * 1000:.0f} ms", f"{peer * 1000:.0f} ms", f"{ours / peer:.1f}x")
-        yield Figure(f"{work}; `python -c pass`", *shown, "15x", ours <= 15 * peer)
-
-
-def doctor(shop: Workshop) -> Iterator[Figure]:
-    """doctor --quick on the axolotl venv, against torch's and bitsandbytes' own reports"""
-    shop.make_stack_compute()
-    venv = shop.rocmenv(place := shop.place("ready"))
-
-    def run(*commands: Sequence[str | Path]) -> Cost:
-        # Each exits 1 for what it finds.
-        return shop.timed(lambda: [shop.run(place, command, statuses=(0, 1)) for command in commands])
-
-    reports = [[venv / "bin/python", "-m", module] for module in ("torch.utils.collect_env", "bitsandbytes")]
-    run(*reports)  # so that they have their bytecode
-    ours, peer = shop.medians(partial(run, [ROCMENV, "doctor", venv, "--quick"]), partial(run, *reports))
-    yield _faster("`doctor --quick`; `collect_env` plus `python -m bitsandbytes`", ours, peer, 10)
+        yield Figure(f"{work}; `python -c pass`", *shown, "10x", ours <= 10 * peer)
 
 
 def memory(shop: Workshop) -> Iterator[Figure]:
@@ -202,7 +269,7 @@ def scaling(shop: Workshop) -> Iterator[Figure]:
 
 ROWS = {
     row.__name__.replace("_", "-"): row
-    for row in (radeon, verified, uv, first_start, second_app, startup, doctor, memory, scaling)
+    for row in (distant, gigabit, uncapped, dry_run, in_use, startup, radeon, verified, second_app, memory, scaling)
 }
 
 
@@ -237,7 +304,7 @@ def _stack_files(venv: Path) -> dict[int, int]:
     return {stat.st_ino: 512 * stat.st_blocks for stat in stats}
 
 
-def _faster(work: str, ours: Cost, peer: Cost, times: int) -> Figure:
+def _faster(work: str, ours: Cost, peer: Cost, times: float) -> Figure:
     ratio = peer.seconds / ours.seconds
     return Figure(work, _s(ours), _s(peer), f"{ratio:.1f}x faster", f"{times}x", ratio >= times)
 

@@ -10,11 +10,14 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 from urllib.parse import quote
 
+from benchmark_wheels import heavy_wheels
 from msgspec.structs import replace
 from uv import find_uv_bin
 
@@ -42,6 +45,8 @@ class RowError(Exception):
 class Cost(NamedTuple):
     seconds: float
     bytes: float
+    requests: float = 0
+    depth: float = 0  # round trips in a row
 
 
 class Workshop(BenchIndex):
@@ -51,18 +56,15 @@ class Workshop(BenchIndex):
         self.computing_wheels: Sequence[Path] = ()
 
     def weigh(self, stack: str) -> None:
-        """Gives the stack's wheels their modelled size."""
-        self.pad(stack, PYTHON, GFX, self.scale)
+        """Gives the stack's wheels real content, of the size that the catalog states."""
+        with _standin() as standin:
+            source = standin.cpu_torch()
+        for wheel, digest in heavy_wheels(self.stack(stack), PYTHON, GFX, self.scale, source).items():
+            self.publish(wheel, stack).sha256 = digest
 
     def make_stack_compute(self) -> None:
-        import pytest
-
-        from tests.bench import standin
-
-        try:
+        with _standin() as standin:
             self.computing_wheels = standin.serve(self, STACK)
-        except pytest.skip.Exception as missing:
-            raise RowError(missing.msg) from None
         for name in ("torchvision", "torchaudio"):  # no real build of these imports beside the stand-in
             self.remove(name, STACK)
 
@@ -81,7 +83,7 @@ class Workshop(BenchIndex):
         self.requests.clear()
         started = time.perf_counter()
         work()
-        return Cost(time.perf_counter() - started, self.bytes_sent())
+        return Cost(time.perf_counter() - started, self.bytes_sent(), len(self.requests), self.depth())
 
     def medians(self, *contenders: Callable[[], Cost]) -> list[Cost]:
         """The contenders take turns. A turn that had to wait for the real PyPI is taken again."""
@@ -109,8 +111,16 @@ class Workshop(BenchIndex):
             raise RowError(f"setup chose {chosen}, but the benchmark models {STACK}.")
         return place / venv
 
-    def uv(self, place: Path, stack: str = STACK, venv: str = "venv") -> Path:
-        """One command that is told the right answer: the URL of each ROCm wheel, and what to leave out."""
+    def uv(self, place: Path, *options: str, stack: str = STACK, venv: str = "venv") -> Path:
+        self.run(place, [find_uv_bin(), "venv", "--python", PYTHON, venv])
+        self.run(place, [find_uv_bin(), "pip", "install", "--python", venv, *options, *self._answer(place, stack)])
+        return place / venv
+
+    def uv_compile(self, place: Path) -> None:
+        self.run(place, [find_uv_bin(), "pip", "compile", "--python", PYTHON, *self._answer(place, STACK)[1:]])
+
+    def _answer(self, place: Path, stack: str) -> list[str]:
+        """Arguments that tell uv the right answer: the URL of each ROCm wheel, and what to leave out."""
         known, url = self.stack(stack), self.index_url(stack)
         packages = [*index_stacks.wheels_of(known, PYTHON), *index_stacks.sdk_of(known)]
         files = {p.name: f"{p.stem}.tar.gz" if p.name == "rocm" else p.wheel_name for p in packages}
@@ -118,10 +128,8 @@ class Workshop(BenchIndex):
         (place / "pins.txt").write_text("".join(f"{name} @ {url}/{quote(file)}\n" for name, file in files.items()))
         (place / "drop.txt").write_text("xformers\n" + ("" if known.triton == "triton" else "triton\n"))
         torch = f"torch[device-{GFX}]" if known.layout == "per-gpu" else "torch"
-        self.run(place, [find_uv_bin(), "venv", "--python", PYTHON, venv])
-        options = ["--python", venv, "-c", "pins.txt", "--excludes", "drop.txt"]
-        self.run(place, [find_uv_bin(), "pip", "install", *options, RELEASE, torch])
-        return place / venv
+        (place / "wanted.txt").write_text(f"{RELEASE}\n{torch}\n")
+        return ["-r", "wanted.txt", "-c", "pins.txt", "--excludes", "drop.txt"]
 
     def pip_recipe(self, place: Path) -> Path:
         """Install with the CUDA wheels, take those out, and install ROCm's over the hole."""
@@ -144,6 +152,19 @@ class Workshop(BenchIndex):
             check = run_probes(verification, [replace(probe, after="")], Reporter())[probe.id]
             if check.status == "failed":
                 raise RowError(f"After the pip recipe, {check.id} failed: {check.detail}")
+
+
+@contextmanager
+def _standin() -> Iterator[ModuleType]:
+    """The bench's stand-in, which says what it lacks by skipping a test."""
+    import pytest
+
+    from tests.bench import standin
+
+    try:
+        yield standin
+    except pytest.skip.Exception as missing:
+        raise RowError(missing.msg) from None
 
 
 def _from_loopback(contender: Callable[[], Cost]) -> Cost:

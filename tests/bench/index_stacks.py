@@ -117,8 +117,9 @@ def padded(stack, python, gfx, scale):
     """The wheels that carry the weight when one GPU is set up, together as large as the catalog says the stack is."""
     shares = {"torch": 95, stack.triton: 5}
     if stack.layout == "per-gpu":
-        shares = {"torch": 18, stack.triton: 10, f"amd-torch-device-{gfx}": 7, f"rocm-sdk-device-{gfx}": 20}
-        shares |= {"rocm-sdk-core": 25, "rocm-sdk-libraries": 20}
+        # The megabytes that profiles/stacks.toml adds up.
+        shares = {"torch": 225, stack.triton: 248, f"amd-torch-device-{gfx}": 200, f"rocm-sdk-device-{gfx}": 233}
+        shares |= {"rocm-sdk-core": 419, "rocm-sdk-libraries": 261}
     if stack.layout == "all-devices":
         shares = {f"rocm-sdk-device-{target}": 72 / len(stack.math_targets) for target in stack.math_targets}
         shares |= {"torch": 17, stack.triton: 3, "rocm-sdk-core": 4, "rocm-sdk-libraries": 4}

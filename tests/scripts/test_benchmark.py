@@ -13,11 +13,13 @@ BENCHMARK = Path(__file__).parents[2] / "scripts/benchmark.py"
 FIGURES = {
     "radeon": 2,
     "verified": 1,
-    "uv": 3,
-    "first-start": 1,
+    "distant": 1,
+    "gigabit": 4,
+    "uncapped": 4,
+    "dry-run": 1,
+    "in-use": 6,
     "second-app": 2,
-    "startup": 4,
-    "doctor": 1,
+    "startup": 6,
     "memory": 14,
 }
 ROWS = [pytest.param(*row, marks=pytest.mark.slow) for row in FIGURES.items()]
