@@ -3,20 +3,24 @@
 import hashlib
 from pathlib import Path
 
+from rocmenv.install.sharing import can_clone
 from tests.bench.cli import PYTHON, versions
 from tests.bench.index import make_wheel
 
 BEST = "2.14.0+rocm10.2.0"
 
 
-def test_a_second_application_shares_the_stacks_bytes_and_disk(rocmenv, index):
+def test_a_second_application_downloads_no_stack_and_shares_only_large_binaries(rocmenv, index):
+    index.pad(BEST, PYTHON, "gfx1100", scale=0.02)
     first = rocmenv.setup("wants-torch")
     index.requests.clear()
     second = rocmenv.setup("wants-triton")
 
     assert index.rocm_downloads() == []
-    files = [Path(each["path"], f"lib/python{PYTHON}/site-packages/torch/version.py") for each in (first, second)]
-    assert files[0].samefile(files[1])
+    one, other = (Path(each["path"], f"lib/python{PYTHON}/site-packages") for each in (first, second))
+    assert not (one / "torch/version.py").samefile(other / "torch/version.py")
+    largest = max(one.rglob("*"), key=lambda path: path.lstat().st_size)
+    assert can_clone(one) or largest.samefile(other / largest.relative_to(one))
 
 
 def test_a_broken_download_goes_on_where_it_stopped(rocmenv, index):
