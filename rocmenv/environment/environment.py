@@ -25,16 +25,32 @@ _RECORD_PREFIX = "replaced-"
 
 def link_of(path: Path) -> Path:
     """In format 1, an environment was a link to a numbered copy in the store. That copy's path stands for it."""
-    return path.parents[2] / path.parent.name if path.parent.parent.name == STORE_NAME else path
+    is_copy = path.name.isdecimal() and path.parent.parent.name == STORE_NAME
+    return path.parents[2] / path.parent.name if is_copy else path
+
+
+def is_mount(path: Path) -> bool:
+    """Also for a bind mount from the same disk, which `os.path.ismount` misses."""
+    field = os.fsencode(path).replace(b"\\", rb"\134").replace(b" ", rb"\040")
+    with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
+        return any(line.split(b" ", 5)[4] == field for line in mounts)
+    return os.path.ismount(path)
+
+
+def _is_cut_off(path: Path) -> bool:
+    """Files move between a venv and its store by renaming, so a store beside it must be on the same mount."""
+    beside = path.parent / STORE_NAME
+    if os.path.islink(path):
+        return False
+    is_shut = os.path.isdir(path) and not os.access(path.parent, os.W_OK)
+    return is_shut or os.path.islink(beside) or is_mount(beside) or is_mount(path)
 
 
 class Environment:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.venv = Venv(path)
-        # Files move between the venv and the store by renaming, which cannot cross into a mount.
-        is_cut_off = os.path.ismount(path) or (path.is_dir() and not os.access(path.parent, os.W_OK))
-        is_inside = (path / STORE_NAME / path.name).is_dir() or (is_cut_off and not path.is_symlink())
+        is_inside = os.path.isdir(path / STORE_NAME / path.name) or _is_cut_off(path)
         self.home = path if is_inside else path.parent
         self.store = self.home / STORE_NAME / path.name
         self.brought = self.store / "brought"  # by a lock or a bundle: Pythons, rocmenv, a profile
@@ -42,7 +58,7 @@ class Environment:
     @property
     def is_link(self) -> bool:
         """Whether it still has the form of format 1, which its next change ends."""
-        return self.path.is_symlink() and (self.path.parent / self.path.readlink()).parent == self.store
+        return self.path.is_symlink() and link_of(self.path.parent / self.path.readlink()) == self.path
 
     @property
     def is_managed(self) -> bool:
@@ -77,6 +93,8 @@ class Environment:
         return [site / journal.NOTICE for site in self.venv.sites if (site / journal.NOTICE).exists()]
 
     def _recover(self) -> None:
+        for link in self.store.glob("[0-9]*.aside"):  # of format 1, where `exchange` takes three steps
+            link.rename(link.with_suffix("") if os.path.lexists(self.path) else self.path)
         for record in self.records()[-1:]:
             if self._announced():
                 journal.finish(str(record))
@@ -108,5 +126,5 @@ def _number(record: Path) -> int:
 
 def _holds_files(path: Path) -> bool:
     with os.scandir(path) as entries:
-        others = [entry for entry in entries if entry.name != STORE_NAME]
+        others = [entry for entry in entries if entry.name not in (STORE_NAME, "lost+found")]
     return any(not entry.is_dir(follow_symlinks=False) or _holds_files(Path(entry)) for entry in others)

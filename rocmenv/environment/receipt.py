@@ -163,6 +163,11 @@ def versions_in(venv: Path | None) -> dict[str, str]:
     return installed_versions(Venv(venv).site_packages) if venv and Venv(venv).sites else {}
 
 
+def is_moved(venv: Path, receipt: Receipt) -> bool:
+    """Whether the venv is a copy, or has left the path that its scripts name."""
+    return os.path.realpath(venv) != os.path.realpath(receipt.path)
+
+
 def drift(venv: Path, receipt: Receipt) -> tuple[str, ...]:
     """The changes since the receipt was written that can break ROCm. Other packages are the user's to change."""
     now = installed_versions(Venv(venv).site_for(receipt.candidate.python))
@@ -177,5 +182,5 @@ def drift(venv: Path, receipt: Receipt) -> tuple[str, ...]:
     unwelcome = (name for name in dict.fromkeys((*receipt.banned, *strays)) if name in now and name not in then)
     intruders = (f"{name} {now[name]} has been installed" for name in unwelcome)
     dead = () if Venv(venv).python.exists() else ("its Python is gone",)
-    moved = () if str(venv.resolve()) == receipt.path else (f"it was built at {receipt.path}, and cannot be moved",)
+    moved = (f"it was built at {receipt.path}, and still names that path",) if is_moved(venv, receipt) else ()
     return (*dead, *moved, *replaced, *intruders)
