@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import asdict
 
 from rocmenv.base.files import exchange, replace_file
 from rocmenv.base.venv import Venv
@@ -236,7 +237,7 @@ def retire(copy: Path, environment: Environment, touched: Touched | None = None)
     environment.store.mkdir(parents=True, exist_ok=True)
     record = environment.new_record()
     if touched:
-        replace_file(record / journal.PLAN, msgspec.json.encode(touched))
+        replace_file(record / journal.PLAN, msgspec.json.encode({**asdict(touched), "incoming": [RECEIPT_NAME]}))
     copy.rename(record / journal.FILES)
     if environment.present and copy.name != ORIGINAL:
         leave_link(copy, environment.path.parent.resolve() / environment.path.name)

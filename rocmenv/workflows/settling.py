@@ -56,15 +56,14 @@ def settled(environment: Environment, reporter: Reporter) -> Iterator[Environmen
         yield real
 
 
-def settle_if_moved(environment: Environment, reporter: Reporter) -> bool:
-    """Put a moved or copied environment right, which needs no index. True if it was one."""
+def settled_if_moved(environment: Environment, reporter: Reporter) -> contextlib.AbstractContextManager[Environment]:
+    """Put a moved or copied environment right, which needs no index, and leave any other as it is."""
     receipt = _readable_receipt(environment.path) if environment.present else None
     if not (receipt and is_moved(environment.path, receipt)):
-        return False
+        return contextlib.nullcontext(environment)
     require_usable_path(environment.path, on_gpu=bool(receipt.hardware.targets))
     reporter.note(f"The environment was built at {link_of(Path(receipt.path))}, and is given its new path.")
-    with settled(environment, reporter):
-        return True
+    return settled(environment, reporter)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import pytest
 
 CAPTURES = Path(__file__).parents[3] / "shared/captures"
 NO_CAPTURES = "needs the captured reports, which are not part of the repository"
+NO_HISTORY = "needs the released commit, which this clone lacks"
 needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason=NO_CAPTURES)
 _GPU = re.compile(r'(?:(\d+)x )?(gfx\w+)(?: \(really (gfx\w+)\))? "([^"]*)" (0x\w+) \W*(discrete|integrated)')
 
