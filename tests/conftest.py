@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.bench.captures import NO_CAPTURES
+from tests.bench.captures import NO_CAPTURES, NO_HISTORY
 from tests.bench.cli import Rocmenv
 from tests.bench.index import BenchIndex
 from tests.bench.index_upstream import upstream_hosts
@@ -75,5 +75,6 @@ def pytest_runtest_makereport():
 
 def pytest_sessionfinish(session):
     skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped", ())
-    if os.environ.get("ROCMENV_TEST_NO_SKIPS") and any(NO_CAPTURES not in each.longreprtext for each in skipped):
+    unexcused = [each for each in skipped if not any(why in each.longreprtext for why in (NO_CAPTURES, NO_HISTORY))]
+    if os.environ.get("ROCMENV_TEST_NO_SKIPS") and unexcused:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

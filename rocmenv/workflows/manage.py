@@ -17,6 +17,7 @@ from rocmenv.environment.locate import name_of, not_ours, own_receipt, register
 from rocmenv.environment.receipt import Package, drift, versions_in
 from rocmenv.environment.undo import delete_environment, last_change, roll_back, touched_by
 from rocmenv.workflows.result import Difference, difference_between
+from rocmenv.workflows.settling import settled_for_removal, settled_for_rollback
 from rocmenv.workflows.users import others_warnings, stack_question
 
 
@@ -62,7 +63,8 @@ def remove(path: Path, reporter: Reporter) -> Removed:
         if path.exists() and in_use(path):
             raise RocmenvError("in-use", f"A running process is using {name_of(path)}.", "Stop it, then try again.")
         checkout = _checkout_of(environment)
-        kept = delete_environment(environment)
+        with settled_for_removal(environment, reporter) as real:
+            kept = delete_environment(real)
     return Removed(str(path), (*map(str, kept), *checkout))
 
 
@@ -84,7 +86,7 @@ def rollback(path: Path, reporter: Reporter, consent: Callable[[str], None]) -> 
     environment = Environment(path)
     if not (environment.is_managed or last_change(environment)):
         own_receipt(environment)
-    with environment.locked(reporter):
+    with environment.locked(reporter), settled_for_rollback(environment, reporter) as environment:
         if not (record := last_change(environment)):
             hint = "Each setup, upgrade, `add` or repair keeps the state before it, and no older one."
             raise RocmenvError("nothing-earlier", f"{name_of(path)} has no earlier state to go back to.", hint)

@@ -13,6 +13,7 @@ from rocmenv.base.files import cache_dir, scratch_root
 from rocmenv.base.locking import in_use
 from rocmenv.base.results import Reporter
 from rocmenv.config.config import IndexConfig
+from rocmenv.environment.copies import old_copies
 from rocmenv.environment.environment import LOCK_NAME, Environment
 from rocmenv.environment.journal import FILES
 from rocmenv.environment.locate import known_environments, registered, unregister
@@ -20,6 +21,7 @@ from rocmenv.environment.undo import clear_record, delete_environment, is_not_ow
 from rocmenv.indexes.wheel_cache import store_folder
 from rocmenv.locks.format import read_lock, resolution_of
 from rocmenv.uv.runner import Uv
+from rocmenv.workflows.settling import retire_old_copies
 
 
 class Pruned(Struct, frozen=True):
@@ -49,6 +51,7 @@ def _prune_environment(environment: Environment, reporter: Reporter, *, everythi
         unregister(environment.path)
         return []
     with environment.locked(reporter):
+        retire_old_copies(environment, previous_too=everything)
         records = environment.records()
         if not os.path.lexists(environment.path):
             delete_environment(environment)
@@ -86,6 +89,7 @@ def _prune_cache(reporter: Reporter, *, everything: bool) -> list[str]:
 def _needed() -> Iterator[str]:
     """The stored wheels of every environment's stack, and of the one that its rollback would bring back."""
     for environment in known_environments():
-        for folder in (environment.path, *(record / FILES for record in environment.records())):
+        earlier = (*old_copies(environment.store), *(record / FILES for record in environment.records()))
+        for folder in (environment.path, *earlier):
             with contextlib.suppress(RocmenvError):
                 yield from (file.stored for file in resolution_of(read_lock(folder / LOCK_NAME)).stack)

@@ -30,6 +30,7 @@ from rocmenv.workflows.checking import check_failure, report_unchanged, run_chec
 from rocmenv.workflows.installing import configure, install, outdated_files
 from rocmenv.workflows.readiness import host_fault
 from rocmenv.workflows.result import Action, SetupResult, difference_between, result_of
+from rocmenv.workflows.settling import settled, settled_if_moved
 from rocmenv.workflows.state import SetupOptions
 from rocmenv.workflows.users import others_warnings, stack_question
 
@@ -55,7 +56,11 @@ def change_environment(
 ) -> SetupResult:
     """Resolve, install, verify, commit. setup, add, a repair and a lock differ only in `resolve`."""
     path = environment.path
-    with contextlib.nullcontext() if options.dry_run else environment.locked(session.reporter):
+    with contextlib.ExitStack() as held:
+        if not options.dry_run:
+            held.enter_context(environment.locked(session.reporter))
+        if not (options.dry_run or options.repair):  # a repair changes nothing before its plan is approved
+            environment = held.enter_context(settled_if_moved(environment, session.reporter))
         proposal = resolve(environment, options, session)
         if proposal is None:
             return report_unchanged(path, own_receipt(environment), options, session)
@@ -64,6 +69,7 @@ def change_environment(
             return plan
         options.approve(plan)
         is_agreed = _ask_about_processes(environment, delta, options, session)
+        environment = held.enter_context(settled(environment, session.reporter))
 
         is_first, previous = not environment.present, read_receipt(path)
         outdated = outdated_files(path, previous) if previous and proposal.refresh else ()

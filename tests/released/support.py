@@ -46,7 +46,16 @@ def make_history(released, index):
 
 def install_own_build(venv, name, folder):
     make_wheel(folder, name, "1.0", files={f"{name}/__init__.py": "hip = True\n"}, tag="py3-none-linux_x86_64")
-    options = ["--no-config", "--no-cache", "--no-index", "--reinstall", "-f", folder, "-p", Venv(venv.resolve()).python]
+    options = [
+        "--no-config",
+        "--no-cache",
+        "--no-index",
+        "--reinstall",
+        "-f",
+        folder,
+        "-p",
+        Venv(venv.resolve()).python,
+    ]
     subprocess.run([find_uv_bin(), "pip", "install", "-q", *options, name], check=True)
 
 
@@ -71,7 +80,7 @@ def contents(folder):
 def assert_at_home(venv, *elsewhere):
     """Whatever starts it, it runs from its own path, and none of its files names another."""
     assert output(venv / "bin/app") == str(venv)
-    shell = f'. "$0/bin/activate"; echo "$VIRTUAL_ENV"; echo "$UV_CONSTRAINT"'
+    shell = '. "$0/bin/activate"; echo "$VIRTUAL_ENV"; echo "$UV_CONSTRAINT"'
     assert output("bash", "-c", shell, venv).splitlines() == [str(venv), (venv / "rocmenv-guard/installs.txt").as_uri()]
     assert output(venv / "bin/python", "-c", "import mine; print(mine.__file__)") == str(venv.parent / "mine/mine.py")
     stale = [os.fsencode(f"{path}/") for path in elsewhere]
