@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocmenv.environment.environment import Environment
-from rocmenv.environment.receipt import Request, read_receipt
+from rocmenv.environment.receipt import FORMAT, Request, read_receipt
 from rocmenv.projects.managers import manager_warnings
 from rocmenv.session import Session
 from rocmenv.workflows.result import SetupResult, result_of
@@ -27,7 +27,9 @@ def _set_up(request: Request, path: Path, options: SetupOptions, session: Sessio
     # Without the lock, so that this also works on a read-only file system.
     if venv and receipt and is_as_asked(request, venv, receipt, options, session) and not find_damage(venv, receipt):
         is_unproved = options.verify and has_checks_left(receipt, session, venv)
-        if not (is_unproved or receipt.status == "failed" or has_old_settings(receipt, session)):
+        # Format 1 knew no settings, and gets them with its first change.
+        is_outdated = receipt.format == FORMAT and has_old_settings(receipt, session)
+        if not (is_unproved or receipt.status == "failed" or is_outdated):
             return result_of("unchanged", path, receipt, session.config)
         from rocmenv.workflows.checking import report_unchanged  # noqa: PLC0415
 

@@ -60,7 +60,9 @@ def _etag(text):
     return hashlib.sha1(text.encode()).hexdigest()
 
 
-def test_a_prefetched_model_and_kernel_load_offline(tmp_path):
+def test_a_prefetched_model_and_kernel_load_offline(tmp_path, monkeypatch):
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):  # a value meant for another hub may overflow
+        monkeypatch.delenv(name, raising=False)
     with BenchIndex(real_pypi=True) as index:
         rocmenv = elsewhere(Rocmenv(tmp_path, index.environ()), tmp_path / "login")
         set_up(rocmenv, "torch", "kernels")

@@ -27,7 +27,7 @@ class Released(Rocmenv):
 @pytest.fixture(scope="session")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    command = ["git", "-C", Path(__file__).parents[2], "archive", RELEASED, "rocmenv", "profiles"]
+    command = ["git", "-C", Path(__file__).parents[2], "archive", RELEASED, "rocmenv", "profiles", "docs"]
     archive = subprocess.run(command, capture_output=True)
     if archive.returncode:
         pytest.skip(NO_HISTORY)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from rocmenv.base.venv import Venv
 from tests.bench.wheels import make_wheel
 from tests.cluster.support import project, write
 
@@ -16,7 +15,7 @@ SETUP = ("-r", "requirements.txt", "--torch", "2.9.1+rocm6.4")
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
 USERS_FILES = {
     "models/weights.bin": "trained",
-    "bin/activate_rocm.sh": "export A=1\n",
+    "bin/train.sh": "export A=1\n",
     "share/jupyter/kernels/mine/kernel.json": "{}",
     f"{SITE}/app/downloaded.bin": "a model",
     f"{SITE}/my_tools/__init__.py": "tool = 1\n",
@@ -42,20 +41,12 @@ def make_history(released, index):
     with (venv / "bin/activate").open("a") as script:
         script.write("export MINE=1\n")
     released("add", "third", "--no-verify")
+    write(venv, {"bin/activate_rocm.sh": "export B=1\n"})
 
 
 def install_own_build(venv, name, folder):
     make_wheel(folder, name, "1.0", files={f"{name}/__init__.py": "hip = True\n"}, tag="py3-none-linux_x86_64")
-    options = [
-        "--no-config",
-        "--no-cache",
-        "--no-index",
-        "--reinstall",
-        "-f",
-        folder,
-        "-p",
-        Venv(venv.resolve()).python,
-    ]
+    options = ["--no-config", "--no-cache", "--no-index", "--reinstall", "-f", folder, "-p", venv.resolve()]
     subprocess.run([find_uv_bin(), "pip", "install", "-q", *options, name], check=True)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from rocmenv.base.results import Reporter
 from rocmenv.contents.distributions import distributions_in
@@ -40,6 +40,7 @@ def store(venv):
 def assert_users_files(venv):
     assert {name: (venv / name).read_text() for name in USERS_FILES} == USERS_FILES
     assert (venv / "data").resolve() == venv.parent / "data"
+    assert (venv / "bin/activate_rocm.sh").exists()
     assert "export MINE=1" in (venv / "bin/activate").read_text()
 
 
@@ -77,7 +78,7 @@ def test_the_first_change_makes_a_real_folder_with_all_that_the_user_left(rocmen
     assert {"pyvenv.cfg", "pip.conf"} <= read_receipt(venv).own_files.keys()
     assert "bin/activate" not in read_receipt(venv).own_files
     output(old_python, "-c", "import fourth")
-    rocmenv("prune", "--all")
+    rocmenv("prune", "--all", "--yes")
     assert OWN_BUILD in contents(store(venv))
 
 
@@ -92,7 +93,7 @@ def test_rollback_returns_to_the_previous_copy_and_can_be_undone(rocmenv, venv):
     assert_at_home(venv, store(venv))
 
 
-@pytest.mark.parametrize("commands", [["remove .venv"], ["prune --all"], ["prune", "rollback", "remove .venv"]])
+@pytest.mark.parametrize("commands", [["remove .venv"], ["prune --all -y"], ["prune", "rollback", "remove .venv"]])
 def test_deleting_keeps_the_users_files_and_frees_the_rest(rocmenv, venv, commands):
     for command in commands:
         rocmenv(*command.split())
@@ -190,7 +191,7 @@ def test_a_store_that_was_put_on_another_disk_stays_there(rocmenv, venv, other_d
 def test_the_venv_that_a_repair_set_aside_gives_up_the_users_files_and_can_be_restored(released, rocmenv, index):
     own = released.cwd / "own"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", own], check=True)
-    uv = [shutil.which("uv") or "uv", "pip", "install", "-q", "--no-config", "--no-cache", "-p", own / "bin/python"]
+    uv = [find_uv_bin(), "pip", "install", "-q", "--no-config", "--no-cache", "-p", own / "bin/python"]
     subprocess.run([*uv, "--default-index", index.pypi_url, "app"], check=True)
     before = versions_in(own)
     write(own, USERS_FILES)
