@@ -224,9 +224,10 @@ def _links_into(copy: Path, venv: Path) -> Iterator[Path]:
     """The links that `gather_users_files` left, and those that format 1 carried files by."""
     for folder, folders, names in os.walk(copy):
         for path in (Path(folder, name) for name in (*folders, *names)):
-            is_relative_link = path.is_symlink() and os.readlink(path).startswith("..")
-            if is_relative_link and (not path.exists() or Path(os.path.realpath(path)).is_relative_to(venv.resolve())):
-                yield path
+            if path.is_symlink() and os.readlink(path).startswith(".."):
+                target, twin = os.path.realpath(path), os.path.realpath(venv / path.relative_to(copy))
+                if not path.exists() or target == twin or Path(target).is_relative_to(venv.resolve()):
+                    yield path
 
 
 def retire(copy: Path, environment: Environment, touched: Touched | None = None) -> None:

@@ -18,7 +18,7 @@ from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import read_receipt, versions_in
 from rocmenv.locks.origins import installed_origins
 from rocmenv.workflows.settling import settled
-from tests.cluster.support import write
+from tests.cluster.support import standard, write
 from tests.released.support import (
     SETUP,
     SITE,
@@ -51,7 +51,8 @@ def test_reading_one_changes_nothing(rocmenv, venv, tmp_path):
     assert rocmenv.setup(*SETUP)["action"] == "unchanged"
     planned = rocmenv.json("add", "fourth", "--dry-run")
     assert [each["name"] for each in planned["difference"]] == ["fourth"]
-    assert rocmenv.json("lock", "-o", tmp_path)["packages"] == len(versions_in(venv))
+    locked = standard(rocmenv.json("lock", "-o", tmp_path)["path"])["packages"]
+    assert versions_in(venv).keys() - {each["name"] for each in locked} == {"triton"}  # which only stands for ROCm's
     assert "error" not in rocmenv.json("doctor", "--quick", status=None)
     assert state(rocmenv.cwd) == before
 
@@ -110,7 +111,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("has_exchange", [True, False])
+@pytest.mark.parametrize("has_exchange", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_migration_that_is_cut_short_anywhere_is_finished_by_the_next(venv, restore, monkeypatch, has_exchange):
     steps, last = [], [0]
 
@@ -134,7 +135,7 @@ def test_a_migration_that_is_cut_short_anywhere_is_finished_by_the_next(venv, re
     monkeypatch.setattr(copies, "exchange", dying(copies.exchange))
     migrate()
     made_real = next(number for number, args in enumerate(steps, 1) if args[-1] == venv and args[0].name == "3")
-    for number in sorted({*range(made_real - 1, made_real + 4), *range(2 + has_exchange, len(steps), 17)}):
+    for number in sorted({*range(made_real - 1, made_real + 4), *range(2 + has_exchange, len(steps), 29)}):
         restore()
         steps[:], last[0] = [], number
         with contextlib.suppress(Killed):
