@@ -49,6 +49,8 @@ def _run(name: str, args: argparse.Namespace) -> list[Figure]:
     with tempfile.TemporaryDirectory(prefix="rocmenv-benchmark-") as folder:
         try:
             with Workshop(Path(folder), args.repeat, args.scale) as workshop:
+                if name != "scaling":  # which has no real packages
+                    workshop.prime()
                 return list(ROWS[name](workshop))
         except RowError as error:
             tell(str(error))

@@ -3,6 +3,7 @@
 # The bench is not annotated.
 # mypy: allow-untyped-calls
 
+import io
 import json
 import os
 import re
@@ -29,6 +30,7 @@ from rocmenv.verify.selection import app_probes, stack_probes
 from tests.bench import index_stacks
 from tests.bench.index import BenchIndex
 from tests.bench.index_files import name_and_version
+from tests.bench.index_server import Answer, Request
 from tests.bench.index_upstream import CACHE
 
 APP, RELEASE, PYTHON, GFX = "axolotl", "axolotl==0.19.0", "3.11", "gfx1100"
@@ -36,6 +38,7 @@ STACK, ALL_GPU_STACK = "2.13.0+rocm10.1.0", "2.13.0+rocm7.2"
 ROCMENV = Path(sys.executable).with_name("rocmenv")
 _OWN_SETTINGS = re.compile(r"UV_|PIP_|ROCMENV_|VIRTUAL_ENV$|PYTHON(PATH|DONTWRITEBYTECODE)$")
 _OFFLINE = {"AXOLOTL_DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "UV_PYTHON_DOWNLOADS": "never"}
+_PAGES: dict[tuple[str, str], tuple[bytes, dict[str, str]]] = {}
 
 
 class RowError(Exception):
@@ -54,6 +57,21 @@ class Workshop(BenchIndex):
         super().__init__(real_pypi=True)
         self.root, self.repeat, self.scale = folder, repeat, scale
         self.computing_wheels: Sequence[Path] = ()
+
+    def prime(self) -> None:
+        """Has the server read the real PyPI's pages, or the first contender would pay for that."""
+        self.uv_compile(self.place("cold"))
+
+    def answer(self, request: Request) -> Answer:
+        """Writes each real page once for all rows: the server shares the cores with the contenders."""
+        key = (request.path, request.headers.get("accept", ""))
+        if key not in _PAGES:
+            answer: Answer = super().answer(request)
+            if request.filename or "Cache-Control" not in answer.headers:
+                return answer
+            _PAGES[key] = answer.body.read(), answer.headers
+        body, headers = _PAGES[key]
+        return Answer(200, io.BytesIO(body), dict(headers))
 
     def weigh(self, stack: str) -> None:
         """Gives the stack's wheels real content, of the size that the catalog states."""
