@@ -56,14 +56,14 @@ def settled(environment: Environment, reporter: Reporter) -> Iterator[Environmen
         yield real
 
 
-def settled_if_moved(environment: Environment, reporter: Reporter) -> contextlib.AbstractContextManager[Environment]:
-    """Put a moved or copied environment right, which needs no index, and leave any other as it is."""
+def announce_move(environment: Environment, reporter: Reporter) -> bool:
+    """Whether the environment was moved or copied. If so, say it, or raise if it cannot work at its new path."""
     receipt = _readable_receipt(environment.path) if environment.present else None
     if not (receipt and is_moved(environment.path, receipt)):
-        return contextlib.nullcontext(environment)
+        return False
     require_usable_path(environment.path, on_gpu=bool(receipt.hardware.targets))
     reporter.note(f"The environment was built at {link_of(Path(receipt.path))}, and is given its new path.")
-    return settled(environment, reporter)
+    return True
 
 
 @contextlib.contextmanager

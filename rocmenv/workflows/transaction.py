@@ -30,7 +30,7 @@ from rocmenv.workflows.checking import check_failure, report_unchanged, run_chec
 from rocmenv.workflows.installing import configure, install, outdated_files
 from rocmenv.workflows.readiness import host_fault
 from rocmenv.workflows.result import Action, SetupResult, difference_between, result_of
-from rocmenv.workflows.settling import settled, settled_if_moved
+from rocmenv.workflows.settling import announce_move, settled
 from rocmenv.workflows.state import SetupOptions
 from rocmenv.workflows.users import others_warnings, stack_question
 
@@ -59,11 +59,13 @@ def change_environment(
     with contextlib.ExitStack() as held:
         if not options.dry_run:
             held.enter_context(environment.locked(session.reporter))
-        if not (options.dry_run or options.repair):  # a repair changes nothing before its plan is approved
-            environment = held.enter_context(settled_if_moved(environment, session.reporter))
+        # A repair changes nothing before its plan is approved.
+        if has_moved := not (options.dry_run or options.repair) and announce_move(environment, session.reporter):
+            environment = held.enter_context(settled(environment, session.reporter))
         proposal = resolve(environment, options, session)
         if proposal is None:
-            return report_unchanged(path, own_receipt(environment), options, session)
+            result = report_unchanged(path, own_receipt(environment), options, session)
+            return replace(result, action="installed") if has_moved else result
         delta, plan = _plan(proposal, environment, options, session)
         if options.dry_run:
             return plan
