@@ -19,6 +19,15 @@ def venv(rocmenv, index):
 
 
 @pytest.fixture
+def small_venv(rocmenv, index):
+    """The same with an empty pip, whose files would be nearly all that there is to copy or read."""
+    index.add("pip", "99.0")
+    publish_app(index)
+    set_up(rocmenv)
+    return rocmenv.cwd / ".venv"
+
+
+@pytest.fixture
 def outside(index):
     """`outside(venv, "install", "x")` is a uv that knows nothing of the guard."""
 

@@ -82,13 +82,14 @@ class History:
 
     def missing(self):
         places = (path for folder in (self.venv, store(self.venv)) for path in folder.rglob("*"))
-        files = [path for path in places if "/pip/" not in str(path) and path.is_file() and not path.is_symlink()]
+        files = [path for path in places if path.is_file() and not path.is_symlink()]
         everything = b"".join(path.read_bytes() for path in files)
         return [text for text in self.written if text.encode() not in everything]
 
 
 @pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 13))])
-def test_any_history_leaves_a_working_environment_and_all_of_the_users_bytes(rocmenv, index, venv, outside, seed):
+def test_any_history_leaves_it_working_with_all_of_the_users_bytes(rocmenv, index, small_venv, outside, seed):
+    venv = small_venv
     history = History(rocmenv, index, venv, outside, seed)
     steps = [*Counter(patch=5, write=5, pip=3, add=4, uninstall=2, upgrade=3, rollback=5, prune=1).elements()]
     history.rng.shuffle(steps)

@@ -42,6 +42,7 @@ def assert_most_died(statuses):
 
 
 def test_a_first_setup_killed_at_any_moment(rocmenv, index):
+    index.add("pip", "99.0")
     publish_app(index)
     statuses = []
     for number, moment in enumerate(moments(rocmenv, SETUP, 10, seed=1)):
@@ -55,7 +56,9 @@ def test_a_first_setup_killed_at_any_moment(rocmenv, index):
 
 
 @pytest.mark.parametrize("job", ["add", "upgrade"])
-def test_a_change_killed_at_any_moment(rocmenv, venv, index, job):
+def test_a_change_killed_at_any_moment(rocmenv, small_venv, index, job):
+    venv = small_venv
+
     def command_for(version):
         publish_app(index, version)
         if job == "add":
@@ -113,7 +116,8 @@ def assert_old_or_new(rocmenv, args, old, new):
 
 
 @pytest.mark.parametrize("job", ["upgrade", "python"])
-def test_a_kill_at_every_step_of_a_change_and_of_its_rollback(rocmenv, venv, index, job):
+def test_a_kill_at_every_step_of_a_change_and_of_its_rollback(rocmenv, small_venv, index, job):
+    venv = small_venv
     python = other_python() if job == "python" else PYTHON
     (site(venv) / "mine.py").write_text("where = 'here'")
     (site(venv) / "app/model.pt").write_text("precious")
@@ -133,7 +137,8 @@ def test_ctrl_c_among_the_renames_leaves_a_change_that_can_be_finished(rocmenv, 
     assert [*site(venv).glob("*changing*")] and says(venv) == f"2.0 {TORCH}"
 
 
-def test_what_the_user_writes_into_an_unfinished_change_is_kept_and_does_not_block_it(rocmenv, venv, index):
+def test_what_the_user_writes_into_an_unfinished_change_is_kept_and_does_not_block_it(rocmenv, small_venv, index):
+    venv = small_venv
     publish_app(index, "3.0")
     for step in after_each_kill(rocmenv, *SETUP, "--venv", ".venv", "--upgrade"):
         if not (site(venv) / "app").exists():

@@ -3,9 +3,9 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
+from uv import find_uv_bin
 
 from tests.bench.cli import PYTHON
 from tests.bench.index import make_sdist, make_wheel
@@ -118,7 +118,7 @@ def test_a_patched_package_that_is_upgraded_is_named_first_and_can_be_had_back(r
     assert "app goes, which you changed" in rocmenv("rollback").stderr
     two_changes(rocmenv)
     rocmenv("prune", "--all", "--yes")
-    assert [path.name for path in stored(venv, b"by me")] == ["__init__.py"]
+    assert [path.name for path in stored(venv, b"patched = 'by me'")] == ["__init__.py"]
 
 
 def test_a_link_in_the_place_of_a_package_is_named_and_nothing_behind_it_is_touched(rocmenv, venv, index, tmp_path):
@@ -224,7 +224,7 @@ def test_the_umask_that_filled_the_cache_does_not_reach_a_later_environment(rocm
 def test_an_open_shell_stays_right_and_git_lists_nothing(rocmenv, venv, index):
     output("git", "init", "-q", cwd=rocmenv.cwd)
     (rocmenv.cwd / ".gitignore").write_text(".venv/\n")
-    uv = f"{sys.executable} -m uv pip install -q --no-config --default-index {index.pypi_url} wants-triton"
+    uv = f"{find_uv_bin()} pip install -q --no-config --default-index {index.pypi_url} wants-triton"
     script = f'. .venv/bin/activate; echo; read line; {uv}; command -v pip; python -c "import wants_triton"; app'
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": rocmenv.cwd}
     with subprocess.Popen(["sh", "-ec", script], **options) as shell:
