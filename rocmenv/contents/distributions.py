@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -80,7 +81,9 @@ def read_distributions(site_packages: Path) -> tuple[Distribution, ...]:
         summary = f"Cannot read {site_packages}: {error.strerror}."
         raise UsageError("unreadable-environment", summary, "Check the path and its permissions.") from error
     # pip renames a package to ~ame while it removes it, and leaves that behind when interrupted.
-    found = (_identify(site_packages / entry) for entry in entries if entry.endswith(_SUFFIXES) and entry[0].isalnum())
+    found = (
+        _identified(f"{site_packages}/{entry}") for entry in entries if entry.endswith(_SUFFIXES) and entry[0].isalnum()
+    )
     return tuple(sorted(found, key=lambda distribution: (distribution.name, distribution.version)))
 
 
@@ -89,7 +92,18 @@ def distributions_in(venv: Path) -> tuple[Distribution, ...]:
     return read_distributions(Venv(venv).site_packages) if Venv(venv).sites else ()
 
 
-def _identify(path: Path) -> Distribution:
+def _identified(path: str) -> Distribution:
+    """One change lists the packages a dozen times, so a METADATA is read again only when it has changed."""
+    try:
+        status = os.stat(f"{path}/METADATA")
+    except OSError:
+        return _identify.__wrapped__(path)
+    return _identify(path, status.st_ino, status.st_ctime_ns, status.st_size)
+
+
+@lru_cache(maxsize=4096)
+def _identify(location: str, *state: int) -> Distribution:
+    path = Path(location)
     head = _read(_metadata_path(path), _HEAD_BYTES).rpartition("\n")[0]
     in_filename = [*path.name.rpartition(".")[0].split("-"), ""]
     name = (_header_values(head, "Name") or in_filename)[0]
