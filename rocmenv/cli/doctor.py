@@ -89,7 +89,7 @@ def _repaired(args: argparse.Namespace, venv: Path, facts: Facts, before: Diagno
     repair(args, venv, facts, before.findings)
     after = _diagnosis(_facts(args, venv, catalog), catalog)
     left = {found.id for found in after.findings}
-    if FILES_MODIFIED in left:
+    if any(found.id == FILES_MODIFIED and isinstance(found, Repairable) for found in after.findings):
         tell("The files that you changed were left as they are. With nothing else to repair, --fix restores them.")
     gone = (found.id for found in before.findings if found.id not in left)
     return structs.replace(after, repaired=tuple(dict.fromkeys(gone)))

@@ -81,6 +81,9 @@ def from_installed(found: Distribution, session: Session) -> Package:
 def from_adopted(found: Distribution, index: str, session: Session) -> Package:
     """A package of an adopted stack: at the address that it came from, else on the stack's index, else packed up."""
     origin, files = found.direct_url, []
+    if origin and origin.dir_info and origin.dir_info.editable:
+        summary = f"{found.name} runs from its source folder, so there is no wheel of it to lock."
+        raise RocmenvError("cannot-keep", summary, "Install it from a wheel, and adopt the venv anew.")
     if origin and origin.archive_info and origin.url.startswith("http") and origin.url.endswith(".whl"):
         sha256, filename = (origin.archive_info.hashes or {}).get("sha256", ""), unquote(origin.url.rpartition("/")[2])
         if sha256:  # without it, the whole wheel would have to be downloaded

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -61,6 +62,7 @@ class Repair:
     other_bitsandbytes: bool = False  # likewise for the library that bitsandbytes loads
     flaw: Flaw | None = None  # what the self-test showed of that library
     restore: frozenset[str] = frozenset()  # packages whose changed files are the fault; any other patch stays
+    advised: tuple[str, ...] = ()  # torch's files that were changed on doctor's advice, and outlast a restore
     sound_stack: DoctorContext | None = None  # a stack that is no part of the fault, and that no index is known to have
 
 
@@ -71,7 +73,7 @@ def repair_for(facts: Facts, findings: Sequence[Finding], catalog: Catalog, *, g
     if not (env and env.hip):
         damaged = {"torch"} if "broken-torch-install" in ids else set()
         return Repair(guard=guard, restore=frozenset(damaged))
-    restore = _to_restore(env, ids)
+    restore, unexpected = _to_restore(env, ids), set(unexpected_changes(env))
     if "torch" in restore:
         errors.discard("rocm-library-not-found")
     of_library = {found.summary for found in library(env) if isinstance(found, Repairable)}
@@ -84,6 +86,7 @@ def repair_for(facts: Facts, findings: Sequence[Finding], catalog: Catalog, *, g
         other_bitsandbytes=other_bitsandbytes,
         flaw=flaw,
         restore=frozenset(restore | (_changed_bitsandbytes(env) if other_bitsandbytes else set())),
+        advised=tuple(it.path for it in env.contents.modified if it.package == "torch" and it not in unexpected),
         sound_stack=env if not env.stack and ids <= _BESIDE_THE_STACK and _has_own_torch(env) else None,
     )
 
@@ -133,7 +136,20 @@ def _resolve(repair: Repair, environment: Environment, options: SetupOptions, se
     if not (proposal and repair.restore):
         return proposal
     prepare = partial(_prepare, proposal.prepare, _shared_with_cache(environment.path, repair.restore), session)
-    return replace(proposal, again=proposal.again | repair.restore, prepare=prepare)
+    amend = partial(_carry_over, repair.advised, environment.path)
+    return replace(proposal, again=proposal.again | repair.restore, prepare=prepare, amend=amend)
+
+
+def _carry_over(names: Iterable[str], venv: Path, stage: Path) -> None:
+    """Where the same torch is installed again, make those files as the venv has them, or lacks them."""
+    if versions_in(stage).get("torch") != versions_in(venv).get("torch", ""):
+        return
+    for name in names:
+        own, new = Venv(venv).site_packages / name, Venv(stage).site_packages / name
+        new.unlink(missing_ok=True)  # it may be a hard link into the cache
+        if os.path.lexists(own):
+            new.parent.mkdir(exist_ok=True)
+            shutil.copy2(own, new, follow_symlinks=False)
 
 
 def _shared_with_cache(venv: Path, names: Collection[str]) -> list[str]:

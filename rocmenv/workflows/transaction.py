@@ -44,6 +44,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
     prepare: Callable[[], None]  # puts a checkout or a bundle's Python in place
     again: frozenset[str] = frozenset()  # packages to install even if they are there
     refresh: bool = True  # install the projects and write the profile's files anew
+    amend: Callable[[Path], None] = lambda stage: None  # edits the newly installed files, before the checks
     other_candidates: Callable[[], Iterable[Candidate]] = tuple  # to suggest after a failed check
 
 
@@ -77,6 +78,7 @@ def change_environment(
         outdated = outdated_files(path, previous) if previous and proposal.refresh else ()
         with new_stage(environment, delta.names, outdated) as stage:
             resolution = install(proposal.resolution, delta, proposal.prepare, stage, session)
+            proposal.amend(stage.path)
             receipt = configure(resolution, proposal.receipt, delta, stage, session, refresh=proposal.refresh)
             receipt, cuda_warnings = _verify(stage, resolution, previous, receipt, delta, options, session)
             warnings = [*proposal.warnings, *cuda_warnings]

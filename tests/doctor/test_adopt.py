@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import venv
@@ -12,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from rocmenv.contents.distributions import distributions_in
+from rocmenv.contents.records import rehash
 from tests.bench.index import BenchIndex
 from tests.bench.index_stacks import torch_files
 from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_work
@@ -166,6 +167,18 @@ def test_a_patch_is_restored_only_when_it_is_the_finding(index, rocmenv, tmp_pat
     assert [it.read_text() for it in (tmp_path / ".rocmenv").rglob("torch/__init__.py")] == [f"{original}MINE = 1\n"]
 
 
+def test_an_environment_of_setups_is_restored_but_for_what_doctor_advised(index, rocmenv, tmp_path):
+    folder, wanted = tmp_path / "venv", put(tmp_path / "requirements.txt", "torch\n")
+    rocmenv("setup", "-r", wanted, "--venv", folder, "--no-verify")
+    patched, advised = site(folder) / "torch/__init__.py", put(site(folder) / "torch/lib/libhiprtc.so", "as released")
+    rehash(next(found for found in distributions_in(folder) if found.name == "torch"), [str(advised)])
+    original = patched.read_text()
+    append(patched, "MINE = 1\n")
+    put(advised, "after patchelf")
+    assert rocmenv("doctor", folder, "--fix", "--quick", "--yes")["repaired"] == ["files-modified"]
+    assert (patched.read_text(), advised.read_text()) == (original, "after patchelf")
+
+
 def test_a_repair_beside_the_users_own_torch_keeps_it(rocmenv, tmp_path):
     folder = with_wheel(unlisted(tmp_path / "venv"), Package("nvidia-cublas-cu12", "12.1"))
     stack = files(site(folder) / "torch")
@@ -178,7 +191,8 @@ def test_a_venv_whose_checks_fail_is_not_adopted(rocmenv, tmp_path):
     before = files(folder)
     rocmenv("adopt", folder, "--yes", error="check-failed")
     assert files(folder) == before
-    shutil.rmtree(site(folder))
-    site_packages = folder / f"lib/python3.{sys.version_info.minor}/site-packages"
-    site_packages.mkdir()
-    rocmenv("adopt", folder, *QUIETLY, error="no-stack")
+
+
+def test_a_venv_without_torch_has_nothing_to_adopt(rocmenv, tmp_path):
+    venv.create(tmp_path / "venv", symlinks=True)
+    assert "no ROCm torch" in rocmenv("adopt", tmp_path / "venv", *QUIETLY, error="no-stack")["error"]["summary"]
