@@ -53,7 +53,7 @@ def test_the_library_path_does_not_beat_what_is_preloaded(tmp_path):
     for soname in needs:
         put(tmp_path / "rocm/lib" / soname)
     machine = SimulatedMachine(["gfx1100"], files={f"opt/{name}/lib/libamdhip64.so.7": "" for name in "ab"})
-    facts = facts_of(venv, machine, LD_LIBRARY_PATH=f"{tmp_path}/rocm/lib:/opt/a/lib:/opt/b/lib")
+    facts = facts_of(venv.as_released(), machine, LD_LIBRARY_PATH=f"{tmp_path}/rocm/lib:/opt/a/lib:/opt/b/lib")
     assert len(facts.host.rocm_libraries) == 2
     assert diagnose(facts, CATALOG) == ()
 

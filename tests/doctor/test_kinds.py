@@ -202,7 +202,7 @@ def wheel_that_needs_a_system_rocm(venv):
 def library_path_shadows_the_wheels(venv):
     files = {"torch/lib/libtorch_hip.so": library(needs=("libMIOpen.so.1",)), "torch/_rocm_init.py": ""}
     put(venv.stack(PER_GPU, files=files).site / "_rocm_sdk_libraries/lib/libMIOpen.so.1")
-    put(venv.path.parent / "old/libMIOpen.so.1")
+    put(venv.as_released().path.parent / "old/libMIOpen.so.1")
 
 
 @case("libstdcxx-too-old", ["lacks GLIBCXX_3.4.30", "conda install -p "], conda=True)
@@ -379,7 +379,8 @@ def test_fault(tmp_path, id, says, severity, machine, python, conda, folder, opt
 def test_every_fault_that_files_can_show_has_a_case():
     faults = load_entries((SHIPPED,), "faults.toml", "fault", Fault)
     visible = {id for id, fault in faults.items() if not fault.log_only and not fault.probe_only}
-    assert visible - {param.values[0] for param in CASES} == {"check-crashed", "environment-drift"}  # test_diagnosis.py
+    elsewhere = {"check-crashed", "environment-drift", "files-modified"}  # test_diagnosis.py and test_modified.py
+    assert visible - {param.values[0] for param in CASES} == elsewhere
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ from msgspec import structs
 
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
+from rocmenv.contents.distributions import read_distributions
+from rocmenv.contents.records import changed_files, rehash
 from rocmenv.doctor.context import Crashes
 from rocmenv.doctor.diagnosis import Facts, diagnose
 from rocmenv.doctor.examine import ContentsReader
@@ -74,6 +76,12 @@ class Venv:
         for line in (info / "RECORD").read_text().splitlines():
             (self.site / line.partition(",")[0]).unlink(missing_ok=True)
         shutil.rmtree(info)
+        return self
+
+    def as_released(self):
+        """Make each RECORD agree with the files that a test has replaced."""
+        for found in read_distributions(self.site):
+            rehash(found, list(changed_files(found)))
         return self
 
     def torch(self, version, *, hip=None, cuda=None, requires=(), files=()):
