@@ -31,6 +31,15 @@ class RocmExtra(Struct, frozen=True, kw_only=True):
     note: str = ""
 
 
+class UvSettings(Struct, frozen=True, kw_only=True, rename="kebab"):
+    """The shapes of those keys of `[tool.uv]` that only the export reads."""
+
+    conflicts: tuple[tuple[dict[str, str], ...], ...] = ()
+    default_groups: str | tuple[str, ...] = ()
+    dependency_metadata: tuple[dict[str, Any], ...] = ()
+    extra_build_variables: dict[str, dict[str, str]] = {}
+
+
 def stub_text(name: str, version: str) -> str:
     """A project that satisfies a requirement, and that uv does not install."""
     return (

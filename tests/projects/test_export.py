@@ -109,7 +109,21 @@ def test_one_lock_serves_amd_and_nvidia(rocmenv, index, torch):
     assert uv(rocmenv, index, "sync") == nvidia
 
 
-@pytest.mark.parametrize("condition", ["", ', extra = "own"'])
+def test_older_versions_in_the_teams_lock_stay(rocmenv, index):
+    (rocmenv.cwd / "pyproject.toml").write_text(f'{HEAD}dependencies = ["wants-torch", "wants-triton", "plain"]\n')
+    uv(rocmenv, index, "lock", "-P", "torch==2.8.0", "-P", "plain==1.0", "-P", "triton==3.4.0")
+    before = uv(rocmenv, index, "sync")
+    export(rocmenv, TORCH, "--yes")
+    assert uv(rocmenv, index, "sync") == before and before["torch"] == "2.8.0"
+
+
+@pytest.mark.parametrize("line", ['conflicts = "x"', "extra-build-variables = 3"])
+def test_a_setting_of_the_wrong_type_is_named(rocmenv, line):
+    (rocmenv.cwd / "pyproject.toml").write_text(f"{HEAD}[tool.uv]\n{line}\n")
+    assert f"tool.uv.{line.split()[0]}" in export(rocmenv, TORCH, status=2)["error"]["summary"]
+
+
+@pytest.mark.parametrize("condition", ["", pytest.param(', extra = "own"', marks=pytest.mark.slow)])
 def test_a_project_keeps_its_own_index_for_torch(rocmenv, index, condition):
     (rocmenv.cwd / "pyproject.toml").write_text(
         f'{HEAD}dependencies = ["torch"]\n[project.optional-dependencies]\nown = ["torch"]\n'
