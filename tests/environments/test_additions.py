@@ -1,9 +1,14 @@
 """add and uninstall: what comes, what goes, and what is refused."""
 
 import json
+from types import SimpleNamespace
 
+import pytest
+
+from rocmenv.environment.receipt import Request
+from rocmenv.workflows.state import other_project
 from tests.bench.cli import PYTHON, changes
-from tests.environments.support import TORCH, add, difference, installed, output, says, set_up, site
+from tests.environments.support import TORCH, add, difference, installed, make_project, output, says, set_up, site
 
 OPENCV, HEADLESS = "opencv-python", "opencv-python-headless"
 
@@ -20,7 +25,8 @@ def test_uninstall_takes_what_came_only_for_the_package(rocmenv, venv, index, ou
     before = installed(venv)
     add(rocmenv, "tool", "other")
     index.requests.clear()
-    assert add(rocmenv, "wanted")["action"] == "unchanged"
+    done = rocmenv("add", "wanted", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "is up to date" in done.stdout and "rocmenv.install." not in done.stderr
     gone = {"tool": ("1.0", None), "own": ("1.0", None)}
     assert difference(uninstall(rocmenv, "Tool", "--dry-run")) == gone
     assert difference(uninstall(rocmenv, "tool")) == gone
@@ -33,6 +39,24 @@ def test_uninstall_takes_what_came_only_for_the_package(rocmenv, venv, index, ou
     uninstall(rocmenv, "tool", "other", "wanted", "theirs")
     assert (installed(venv), says(venv)) == (before, f"1.0 {TORCH}")
     assert set_up(rocmenv, "--upgrade")["action"] == "unchanged"
+
+
+def test_uninstall_forgets_a_clone_and_what_the_rules_did_for_a_package(rocmenv, venv):
+    before = installed(venv)
+    add(rocmenv, "wants-xformers", "-e", make_project(rocmenv.cwd / "clone", "mine"))
+    assert "xformers" not in changes(uninstall(rocmenv, "wants-xformers"))
+    uninstall(rocmenv, "mine")
+    set_up(rocmenv, "--upgrade")
+    assert installed(venv) == before
+    assert (rocmenv.cwd / "clone" / "mine" / "__init__.py").exists()
+
+
+def test_a_lock_holds_what_was_added(rocmenv, venv, index):
+    index.add("small", requires=["torch", "plain"])
+    add(rocmenv, "small")
+    rocmenv("lock", ".venv")
+    rocmenv.json("setup", "pylock.toml", "--venv", "copy", "--gpu", "gfx1100", "--no-verify")
+    assert installed(rocmenv.cwd / "copy") == installed(venv)
 
 
 def test_uninstall_says_why_a_package_has_to_stay(rocmenv, venv):
@@ -105,6 +129,30 @@ def test_setup_asks_before_it_replaces_another_project(rocmenv, index):
     assert "a" in installed(venv)
     rocmenv.setup("./b", "--yes")
     assert json.loads((venv / "rocmenv-receipt.json").read_text())["request"]["paths"] == [str(rocmenv.cwd / "b")]
+
+
+@pytest.mark.parametrize(
+    ("made", "asked", "is_other"),
+    [
+        ("folder /a", "folder /a", False),
+        ("folder /a", "folder /a/b", True),
+        ("folder /a", "requirements /a/requirements/dev.txt", False),
+        ("requirements /a/one.txt", "requirements /a/one.txt /b/two.txt", False),
+        ("requirements /a/one.txt", "requirements /b/one.txt", True),
+        ("application My_App", "application my-app", False),
+        ("application app", "application other", True),
+        ("application app", "folder /a", True),
+        ("folder /a", "application app", True),
+    ],
+)
+def test_what_counts_as_another_project(made, asked, is_other):
+    def request(text):
+        kind, *words = text.split()
+        return Request(kind=kind, name=words[0]) if kind == "application" else Request(kind=kind, paths=tuple(words))
+
+    candidate = SimpleNamespace(release=SimpleNamespace(name=""))
+    receipt = SimpleNamespace(request=request(made), app="", inputs={}, candidate=candidate)
+    assert bool(other_project(receipt, request(asked))) == is_other
 
 
 PROFILE = """summary = "Counts the runs of its check"
