@@ -89,7 +89,8 @@ def registered() -> list[Path]:
 
 
 def known_environments() -> list[Environment]:
-    reachable = (Environment(path) for path in registered() if os.path.exists(path))
+    paths = [path for path in registered() if os.path.exists(path)]
+    reachable = (Environment(path) for path in paths if not (path.is_symlink() and path.resolve() in paths))
     return [environment for environment in reachable if environment.is_managed]
 
 

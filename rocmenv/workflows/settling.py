@@ -16,7 +16,7 @@ from rocmenv.contents.distributions import distributions_in
 from rocmenv.contents.records import mark
 from rocmenv.environment import copies, journal
 from rocmenv.environment.environment import LOCK_NAME, RECEIPT_NAME, STORE_NAME, Environment, link_of
-from rocmenv.environment.locate import register, unregister
+from rocmenv.environment.locate import register, registered, unregister
 from rocmenv.environment.receipt import (
     FORMAT,
     Receipt,
@@ -93,9 +93,11 @@ def settled_for_removal(environment: Environment, reporter: Reporter) -> Iterato
         _retire([copy for copy in _old_copies(environment) if not in_use(copy)], real, None)
         yield real
     copies.remove_links(environment.store)
-    if real.path != environment.path and not real.path.exists():
-        environment.path.unlink()
-        unregister(environment.path)
+    for link in {environment.path, *registered()}:  # one stays where the store lay on another disk
+        if os.path.islink(link) and link.readlink() == real.path and not real.path.exists():
+            link.unlink()
+            copies.remove_links(link.parent / STORE_NAME / link.name)
+            unregister(link)
 
 
 def retire_old_copies(environment: Environment, *, previous_too: bool) -> None:

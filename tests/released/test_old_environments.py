@@ -167,6 +167,27 @@ def test_a_moved_or_copied_project_is_put_right_in_place(rocmenv, venv, index, c
         assert [each["name"] for each in there.json("add", "fourth", "--no-verify")["difference"]] == ["fourth"]
 
 
+def test_doctor_puts_a_moved_project_right_and_leaves_its_packages(rocmenv):
+    new = rocmenv.cwd.rename(rocmenv.cwd.with_name("new"))
+    installer = new / ".venv" / SITE / "plain-1.0.dist-info/INSTALLER"
+    installed_at = installer.stat().st_mtime_ns
+    done = replace(rocmenv, cwd=new)("doctor", "--fix", "--yes", "--gpu", "gfx1100", "--quick", status=None)
+    assert not (new / ".venv").is_symlink(), done.stdout + done.stderr
+    assert_at_home(new / ".venv", rocmenv.cwd, store(new / ".venv"))
+    assert installer.stat().st_mtime_ns == installed_at
+
+
+def test_an_old_copy_stays_while_a_process_runs_from_it(rocmenv, venv):
+    code = "print(flush=True); input(); import llama, my_module; assert llama.hip"
+    command = [store(venv) / "2/bin/python", "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        assert rocmenv.json("rollback", status=1)["error"]["id"] == "in-use"
+        rocmenv("add", "fourth", "--no-verify")
+        running.communicate(b"\n")
+    assert running.returncode == 0
+
+
 @pytest.fixture
 def other_disk(tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else tmp_path) as folder:
@@ -178,6 +199,8 @@ def test_a_store_that_was_put_on_another_disk_stays_there(rocmenv, venv, other_d
     (rocmenv.cwd / ".rocmenv").symlink_to(other_disk / ".rocmenv")
     rocmenv("add", "fourth", "--no-verify")
     assert venv.resolve().is_relative_to(other_disk)
+    assert len(rocmenv.json("list")["environments"]) == 1
+    assert rocmenv.setup(*SETUP)["action"] == "unchanged"
     assert output(venv / "bin/app") == str(venv.resolve())
     assert {name: (venv / name).read_text() for name in USERS_FILES} == USERS_FILES
     rocmenv("rollback")
@@ -196,8 +219,8 @@ def test_the_venv_that_a_repair_set_aside_gives_up_the_users_files_and_can_be_re
     subprocess.run([*uv, "--default-index", index.pypi_url, "app"], check=True)
     before = versions_in(own)
     write(own, USERS_FILES)
-    released("doctor", own, "--fix", "--yes", "--gpu", "gfx1100", "--no-verify", status=None)
-    assert (store(own) / "original").is_dir()
+    done = released("doctor", own, "--fix", "--yes", "--gpu", "gfx1100", "--quick", status=None)
+    assert (store(own) / "original").is_dir(), done.stdout + done.stderr
     rocmenv("rollback", own)
     assert versions_in(own) == before
     assert read_receipt(own) is None

@@ -52,7 +52,9 @@ def test_the_profile_of_its_manual_and_a_config_file_serve_both(released, rocmen
 
 @pytest.mark.slow
 @pytest.mark.pypi
-def test_its_built_wheel_is_found_in_the_cache(released, rocmenv, tmp_path):
+def test_its_built_wheel_is_found_in_the_cache(released, rocmenv, index, tmp_path):
+    for name in ("psutil", "cmake", "ninja"):
+        index.add(name, "3.99")
     rocm = samples.install_rocm(tmp_path / "rocm", "6.4", samples.real_hipcc())
     command = ("build", samples.extension(tmp_path / "ext"), "--env", ".venv", "--gpu", "gfx1030")
     then, now = (each.json(*command, env={"ROCM_PATH": str(rocm)}) for each in (released, rocmenv))
