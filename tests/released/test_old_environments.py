@@ -58,9 +58,9 @@ def test_reading_one_changes_nothing(rocmenv, venv, tmp_path):
 
 
 def test_the_first_change_makes_a_real_folder_with_all_that_the_user_left(rocmenv, venv):
-    install_own_build(venv, "plain", venv.parent.parent / "wheels")
+    install_own_build(venv, "second", venv.parent.parent / "wheels")
     installed = distributions_in(venv)
-    assert {found.name for found in installed} - {*installed_origins(venv, read_receipt(venv), installed)} == {"plain"}
+    assert {found.name for found in installed} - {*installed_origins(venv, read_receipt(venv), installed)} == {"second"}
     old_python = store(venv) / "3/bin/python"
     code = "print(flush=True); input(); import torch, my_module"
     with subprocess.Popen([old_python, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
@@ -73,9 +73,9 @@ def test_the_first_change_makes_a_real_folder_with_all_that_the_user_left(rocmen
     assert_users_files(venv)
     assert not (venv / "models").is_symlink()
     assert_at_home(venv, store(venv))
-    assert (venv / SITE / "plain/__init__.py").read_bytes() == OWN_BUILD
+    assert (venv / SITE / "second/__init__.py").read_bytes() == OWN_BUILD
     assert (venv / SITE / "torch/__init__.py").stat().st_nlink == 1
-    assert [found.name for found in distributions_in(venv) if found.origin is None] == ["plain"]
+    assert [found.name for found in distributions_in(venv) if found.origin is None] == ["second"]
     assert {"pyvenv.cfg", "pip.conf"} <= read_receipt(venv).own_files.keys()
     assert "bin/activate" not in read_receipt(venv).own_files
     output(old_python, "-c", "import fourth")
@@ -169,7 +169,7 @@ def test_a_moved_or_copied_project_is_put_right_in_place(rocmenv, venv, index, c
 
 def test_doctor_puts_a_moved_project_right_and_leaves_its_packages(rocmenv):
     new = rocmenv.cwd.rename(rocmenv.cwd.with_name("new"))
-    installer = new / ".venv" / SITE / "plain-1.0.dist-info/INSTALLER"
+    installer = new / ".venv" / SITE / "second-1.0.dist-info/INSTALLER"
     installed_at = installer.stat().st_mtime_ns
     done = replace(rocmenv, cwd=new)("doctor", "--fix", "--yes", "--gpu", "gfx1100", "--quick", status=None)
     assert not (new / ".venv").is_symlink(), done.stdout + done.stderr
