@@ -183,6 +183,7 @@ class Transfer:
         with self._lock:
             if span in self._spans.taken:  # unless the file was started over
                 self._spans.release(span)
+            self._has_ranges &= bool(self._spans.taken)  # with no connection left, the attempt is over
 
     def _fetch_range(self, span: Span, *, may_start_over: bool) -> bool:
         """False if the reply was of no use. Each range asks the first URL, since a redirect's target may expire."""
