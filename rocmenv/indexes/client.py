@@ -68,7 +68,7 @@ class IndexClient:
 
     def size(self, file: IndexFile) -> int:
         """A file's size in bytes; 0 if the server will not say."""
-        return file.size or with_retries(lambda: self._ask_size(file.url))
+        return file.size or self.transport.sizes.get(file.url) or with_retries(lambda: self._ask_size(file.url))
 
     def _ask_size(self, url: str) -> int:
         # A signed URL is good for GET alone, and some servers know no HEAD.

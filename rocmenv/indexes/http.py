@@ -183,6 +183,7 @@ class Transport:
         self._shared_session: requests.Session | None = None
         self._credentials: dict[Origin, tuple[bytes, bytes]] = {}
         self._answered: set[Origin] = set()
+        self.sizes: dict[str, int] = {}  # by URL, of the files of which a range has come
         for url in known_urls:
             self.remember_credentials(url)
 
@@ -214,6 +215,8 @@ class Transport:
         with contextlib.closing(reply):
             if reply.status not in (200, 203, 206, *expect):
                 raise _status_error(url, reply.status)
+            if reply.status == 206:
+                self.sizes[url] = reply.total
             yield reply
 
     def _follow(self, method: str, url: str, headers: dict[str, str]) -> Reply:

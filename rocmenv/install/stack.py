@@ -1,6 +1,7 @@
 """Finds a stack's files on its own index. uv never sees that index, so it cannot take anything else from it."""
 
 import contextlib
+import threading
 import zipfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +43,7 @@ class StackIndex:
         self._adopted = {package.name: adopted_file(package) for package in self._stack.adopted}
         self._index_of: dict[str, str] = {}
         self._already_read: dict[str, tuple[StackFile, RawMetadata]] = {}
+        self._reading: dict[str, threading.Lock] = {}
 
     def owns(self, name: str) -> bool:
         """Whether only the stack's index may serve this package."""
@@ -68,10 +70,28 @@ class StackIndex:
         known = cache.load(entry, tuple[tuple[StackFile, ...], tuple[StackFile, ...]])
         if known and not self._refresh and all(file.wheel.exists() for file in known[0]):
             return known
-        files = self._with_vision(list(map(self._requirement, [*self._stack.root_requirements(), *wanted])))
+        roots = list(map(self._requirement, [*self._stack.root_requirements(), *wanted]))
+        with ThreadPoolExecutor(16) as pool:
+            self._look_ahead(pool)
+            files = self._with_vision(roots)
         found = files, self._spare_companions({file.name for file in files})
         cache.store(entry, found)
         return found
+
+    def _look_ahead(self, pool: ThreadPoolExecutor) -> None:
+        """Start to read what torch will probably ask for, which would take several round trips for each level.
+
+        Only the metadata decides, so a guess that is wrong or fails is never looked at.
+        """
+        stack, targets = self._stack, self._target.candidate.kernel_targets
+        if not (stack.has_torch and self._choices(self._requirement("torch"))):
+            return
+        if stack.layout == "per-gpu":
+            parts = ("core", "libraries", *(f"device-{target}" for target in targets))
+            for name in ("rocm", *(f"rocm-sdk-{part}" for part in parts)):
+                pool.submit(self._pick, Requirement(f"{name}=={stack.rocm}"))
+        for name in filter(None, (stack.triton, *stack.companions)):
+            pool.submit(self._choices, Requirement(name))
 
     def _with_vision(self, roots: list[Requirement]) -> tuple[StackFile, ...]:
         # A later `pip install torchvision` could not know to add this GPU's kernels.
@@ -145,8 +165,9 @@ class StackIndex:
 
     def _pick(self, need: Requirement) -> tuple[StackFile, RawMetadata]:
         for file in self._choices(need)[:_MAX_VERSIONS_TRIED]:
-            if file.url not in self._already_read:
-                self._already_read[file.url] = self._read(need.name, file)
+            with self._reading.setdefault(file.url, threading.Lock()):
+                if file.url not in self._already_read:
+                    self._already_read[file.url] = self._read(need.name, file)
             if self._suits_torch(self._already_read[file.url][1]):
                 return self._already_read[file.url]
         raise self._missing(f"{need.name}{need.specifier} for Python {self._python}")
