@@ -6,7 +6,6 @@ hard links into uv's cache, and are sealed: read-only, and with a time that any 
 
 import fcntl
 import os
-import shutil
 import stat
 import tempfile
 import threading
@@ -36,23 +35,28 @@ def can_clone(folder: Path) -> bool:
     return True
 
 
-def unshare(distributions: Iterable[Distribution]) -> set[str]:
-    """Give hard-linked packages their own copies of all but large binaries. Gives those that are damaged."""
+def unshare(distributions: Iterable[Distribution], *, staged: bool = False) -> set[str]:
+    """Give hard-linked packages their own copies of all but large binaries. Gives those that are damaged.
+
+    `staged` says that nothing uses them yet, so that a file may be missing for a moment.
+    """
+    seen: set[str] = set()  # two of AMD's wheels may own one file
+    batches = []
     with ThreadPoolExecutor(4) as pool:
-        batches = [
-            (found.name, pool.submit(_unshare_all, rows[start : start + 500]))
-            for found in distributions
-            for rows in [rows_of(found)]
-            for start in range(0, len(rows), 500)
-        ]
+        for found in distributions:
+            rows = {row.path: row for row in rows_of(found) if row.path not in seen}
+            seen.update(rows)
+            new = list(rows.values())
+            for start in range(0, len(new), 500):
+                batches.append((found.name, pool.submit(_unshare_all, new[start : start + 500], staged)))
         return {name for name, is_sound in batches if not is_sound.result()}
 
 
-def _unshare_all(rows: list[Row]) -> bool:
-    return all([_unshare(row) for row in rows])  # noqa: C419 (every file, even after a damaged one)
+def _unshare_all(rows: list[Row], staged: bool) -> bool:
+    return all([_unshare(row, staged) for row in rows])  # noqa: C419 (every file, even after a damaged one)
 
 
-def _unshare(row: Row) -> bool:
+def _unshare(row: Row, staged: bool) -> bool:
     try:
         status = os.lstat(row.path)
     except FileNotFoundError:
@@ -61,12 +65,22 @@ def _unshare(row: Row) -> bool:
         return True
     if status.st_size >= _WORTH_SHARING and _is_binary(row.path):
         return is_sealed(status) or _seal(row, status)
-    draft = f"{row.path}.{threading.get_ident()}"  # two of AMD's wheels may own one file
-    shutil.copyfile(row.path, draft)
-    os.chmod(draft, status.st_mode | stat.S_IWUSR)
-    os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))  # bytecode stays valid
-    os.replace(draft, row.path)
+    with open(row.path, "rb", buffering=0) as shared:
+        if staged:  # a rename over the file would make ext4 write the copy to disk at once
+            os.unlink(row.path)
+            _copy(shared.fileno(), row.path, status)
+        else:
+            _copy(shared.fileno(), draft := f"{row.path}.{threading.get_ident()}", status)
+            os.replace(draft, row.path)
     return True
+
+
+def _copy(source: int, path: str, status: os.stat_result) -> None:
+    with open(path, "wb", buffering=0) as own:
+        while os.sendfile(own.fileno(), source, None, status.st_size + 1):
+            pass
+        os.chmod(own.fileno(), status.st_mode | stat.S_IWUSR)
+        os.utime(own.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))  # bytecode stays valid
 
 
 def _is_binary(path: str) -> bool:
