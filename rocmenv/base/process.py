@@ -1,18 +1,20 @@
-"""Child processes and background threads."""
+"""Child processes and background threads. What they need is imported on use, since everyday commands start neither."""
 
 import contextlib
 import os
 import shlex
 import signal
-import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from pathlib import Path
 from threading import Timer
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
 from rocmenv.base.log import LOG
+
+if TYPE_CHECKING:
+    import subprocess
+    from concurrent.futures import Future
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,6 +41,8 @@ def run(
     Such a command is logged, and so is any that fails.
     The child and all that it started are killed at the time limit and when rocmenv is stopped.
     """
+    import subprocess  # noqa: PLC0415
+
     child = subprocess.Popen(
         command,
         env=env,
@@ -113,6 +117,8 @@ def _stream(
 
 def in_background(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
     """Unlike an executor's thread, this one does not hold up the exit when its connection has stalled."""
+    from concurrent.futures import Future  # noqa: PLC0415
+
     future: Future[T] = Future()
 
     def run() -> None:

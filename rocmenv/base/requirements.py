@@ -11,7 +11,6 @@ from fnmatch import translate
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from packaging.utils import InvalidName, canonicalize_name, canonicalize_version
 from packaging.version import InvalidVersion, Version
 
 from rocmenv.base.errors import UsageError
@@ -20,10 +19,17 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
+_SEPARATORS = re.compile(r"[-_.]+")
+_NAME = re.compile(r"[a-z0-9]([a-z0-9._-]*[a-z0-9])?", re.ASCII | re.IGNORECASE)
 _PREFIX = re.compile(r"\d{1,4}(?:\.\d{1,4}){0,3}", re.ASCII)
 _SPAN = re.compile(rf"({_PREFIX.pattern}) *(?:-|\.\.) *({_PREFIX.pattern})", re.ASCII)
 _PYTHON = re.compile(r"(?:c?python-?)?(3\.\d{1,2})(?:\.\d{1,2})?(t?)")
 _MINORS_IN_A_MAJOR = 20
+
+
+def canonicalize_name(name: str) -> str:
+    """A name as PEP 503 spells it. packaging.utils has this too, but imports logging, subprocess and sysconfig."""
+    return _SEPARATORS.sub("-", name).lower()
 
 
 def parse_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
@@ -50,10 +56,7 @@ def is_requirement(text: str) -> bool:
 
 
 def is_package_name(text: str) -> bool:
-    try:
-        return bool(canonicalize_name(text, validate=True))
-    except InvalidName:
-        return False
+    return bool(_NAME.fullmatch(text))
 
 
 def _specifier_set(text: str) -> SpecifierSet | None:
@@ -83,7 +86,10 @@ def version_matches(version: str, specifier: str) -> bool:
 
 
 def same_version(first: str, second: str) -> bool:
-    return canonicalize_version(first) == canonicalize_version(second)
+    try:
+        return first == second or Version(first) == Version(second)
+    except InvalidVersion:
+        return False
 
 
 def glob_matches(name: str, globs: Iterable[str]) -> bool:

@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
-from packaging.utils import canonicalize_name
-
-from rocmenv.base.requirements import glob_matches, is_package_name
+from rocmenv.base.requirements import canonicalize_name, glob_matches, is_package_name
 from rocmenv.base.text import convert, read_toml
 from rocmenv.catalog.builds import load_builds
 from rocmenv.catalog.load import (

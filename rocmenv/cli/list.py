@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rocmenv.cli.console import add_json_option, show, table
 from rocmenv.environment.locate import known_environments
-from rocmenv.workflows.manage import Listed, listed
+from rocmenv.workflows.listing import Listed, listed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """Where packages come from: the command line, then variables, the config file, and the user's uv or pip settings."""
 
-import configparser
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -108,6 +107,8 @@ def _pip_tables() -> Iterator[dict[str, str]]:
 
 
 def _pip_sections(path: Path) -> Iterator[dict[str, str]]:
+    import configparser  # noqa: PLC0415
+
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read_string(read_text(path))

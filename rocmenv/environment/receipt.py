@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct
-from packaging.utils import canonicalize_name
 
 from rocmenv.base.credentials import scrubbed
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
+from rocmenv.base.requirements import canonicalize_name
 from rocmenv.base.results import Change, Check
 from rocmenv.base.venv import Venv
 from rocmenv.environment.environment import RECEIPT_NAME, link_of

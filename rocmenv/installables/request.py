@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
-from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import canonicalize_name
 from rocmenv.base.text import read_toml
 from rocmenv.catalog.profiles import load_profile_file
 from rocmenv.environment.locate import named_path, typed_path

@@ -1,4 +1,4 @@
-"""`rocmenv list`, `remove` and `rollback`."""
+"""`rocmenv remove` and `rollback`."""
 
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -14,39 +14,11 @@ from rocmenv.contents.distributions import distributions_in
 from rocmenv.contents.records import changed_files
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import name_of, not_ours, own_receipt, register
-from rocmenv.environment.receipt import Package, drift, versions_in
+from rocmenv.environment.receipt import Package, versions_in
 from rocmenv.environment.undo import delete_environment, last_change, roll_back, touched_by
 from rocmenv.workflows.result import Difference, difference_between
 from rocmenv.workflows.settling import settled_for_removal, settled_for_rollback
 from rocmenv.workflows.users import others_warnings, stack_question
-
-
-class Listed(Struct, frozen=True, kw_only=True):
-    name: str
-    path: str
-    application: str = ""
-    torch: str = ""
-    python: str = ""
-    gpus: tuple[str, ...] = ()
-    status: str  # the receipt's, `changed`, or the id of the error that reading the receipt gave
-
-
-def listed(environment: Environment) -> Listed:
-    path = environment.path
-    try:
-        receipt = own_receipt(environment)
-    except RocmenvError as error:
-        return Listed(name=name_of(path), path=str(path), status=error.id)
-    release, stack = receipt.candidate.release, receipt.candidate.stack
-    return Listed(
-        name=name_of(path),
-        path=str(path),
-        application=f"{release.name} {release.version}".strip(),
-        torch=stack.label,
-        python=receipt.candidate.python,
-        gpus=receipt.hardware.targets,
-        status="changed" if drift(path, receipt) else receipt.status,
-    )
 
 
 class Removed(Struct, frozen=True):

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
-from rocmenv.base.requirements import is_specifier, name_of, version_matches
+from rocmenv.base.requirements import canonicalize_name, is_specifier, name_of, version_matches
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.receipt import Receipt, Request, Setting, drift, installed_versions

@@ -92,10 +92,13 @@ def test_the_hook_imports_next_to_nothing(python):
     assert set(output(python, "-c", code).split()) - set(plain) <= {"_rocmenv_startup", "fcntl", "encodings.utf_8_sig"}
 
 
-@pytest.mark.parametrize("args", ["--help", "run app true", f"setup app --gpu gfx1031 --python {PYTHON} --no-verify"])
+@pytest.mark.parametrize(
+    "args", ["--help", "list", "run app true", f"setup app --gpu gfx1031 --python {PYTHON} --no-verify"]
+)
 def test_commands_with_nothing_to_do_leave_the_slow_imports_alone(shared, args):
     env = os.environ | shared.env | {"PYTHONPROFILEIMPORTTIME": "1"}
     done = subprocess.run(shared.command(*args.split()), env=env, check=True, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "rocmenv.cli.main" in imported
     assert not imported & {"requests", "psutil", "filelock", "yaml", "rocmenv.uv.runner", "rocmenv.plan.candidates"}
+    assert not imported & {"logging", "packaging.tags", "rocmenv.environment.undo"}
