@@ -31,10 +31,10 @@ from rocmenv.workflows.readiness import Readiness, host_warnings
 from rocmenv.workflows.result import difference_between
 from rocmenv.workflows.state import (
     SetupOptions,
+    confirm_replacement,
     find_damage,
     is_as_asked,
     is_same,
-    other_project,
     require_usable_path,
     satisfies_options,
     satisfies_request,
@@ -57,8 +57,7 @@ def resolve_request(
         if Venv(venv).python.exists() and Path(previous.checkout or "/").exists():
             session.reporter.note(f"Repairing the environment: {'; '.join(damage)}.")
             return resolve_recorded(environment, options, session)
-    if previous and not options.dry_run and (other := other_project(previous, request)):
-        options.consent(f"{environment.path} is the environment of {other}. Replace it? (--venv DIR makes another.)")
+    confirm_replacement(environment.path, previous, request, options)
     goal = _select_goal(request, environment, previous, options, session)
     warnings = () if goal.explicit_gpu else host_warnings(session)
     installable = open_installable(goal, session)

@@ -30,6 +30,7 @@ from rocmenv.workflows.readiness import Readiness, host_warnings
 from rocmenv.workflows.state import (
     SetupOptions,
     changed_inputs,
+    confirm_replacement,
     find_damage,
     require_usable_path,
     satisfies_request,
@@ -58,6 +59,7 @@ def resolve_lock(
         if _has_additions(venv, previous, lock, rules) and "/" not in options.python:
             return resolve_recorded(environment, options, session)
 
+    confirm_replacement(environment.path, previous, request, options, lock.tool.recipe.requirements)
     tool, checkout = lock.tool, checkout_path(lock, goal.request.checkout)
     resolution = resolution_of(with_checkout_at(lock, tool.checkout, checkout) if tool.checkout and checkout else lock)
     _require_files(lock, resolution, path, checkout)

@@ -56,14 +56,27 @@ def satisfies_request(receipt: Receipt, request: Request) -> bool:
     return (same_name or not request.name) and set(request.extras) <= set(made.extras) and _in_range(receipt, request)
 
 
-def other_project(receipt: Receipt, request: Request) -> str:
-    """What the environment was set up for, if that is another project or application. Otherwise empty."""
+def confirm_replacement(
+    venv: Path, receipt: Receipt | None, request: Request, options: SetupOptions, locked: Iterable[str] = ()
+) -> None:
+    if receipt and not options.dry_run and (other := other_project(receipt, request, locked)):
+        options.consent(f"{venv} is the environment of {other}. Replace it? (--venv DIR makes another.)")
+
+
+def other_project(receipt: Receipt, request: Request, locked: Iterable[str] = ()) -> str:
+    """What the environment was set up for, if that is another project or application. Otherwise empty.
+
+    A lock names no project, so it is known by its folder, or by `locked`: the requirements that it was made from.
+    """
     made = receipt.request
     if made.kind in ("lock", "repair", "adopt"):  # none names a project
         return ""
     if request.kind == "application":
         names = (made.name, Path(receipt.app).stem, receipt.candidate.release.name)
         is_own = canonicalize_name(request.name) in map(canonicalize_name, names)
+    elif request.kind == "lock":
+        then, now = set(map(name_of, receipt.recipe.requirements)), set(map(name_of, locked))
+        is_own = then <= now or now <= then or Path(request.paths[0]).parent in _project_folders(made)
     elif request.kind == "profile":
         is_own = Path(request.paths[0]).stem == Path(receipt.app).stem
     else:

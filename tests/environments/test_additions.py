@@ -127,7 +127,9 @@ def test_setup_asks_before_it_replaces_another_project(rocmenv, index):
     error = rocmenv.setup("./b", status=2)["error"]
     assert error["id"] == "needs-consent" and str(rocmenv.cwd / "a") in error["summary"]
     assert "a" in installed(venv)
+    rocmenv("lock", ".venv")
     rocmenv.setup("./b", "--yes")
+    assert rocmenv.json("setup", "pylock.toml", "--gpu", "gfx1100", status=2)["error"]["id"] == "needs-consent"
     assert json.loads((venv / "rocmenv-receipt.json").read_text())["request"]["paths"] == [str(rocmenv.cwd / "b")]
 
 
