@@ -72,7 +72,7 @@ def install(whole: Resolution, delta: Delta, prepare: Callable[[], None], stage:
         with stage.side_prefix() as prefix, stage.as_venv():
             build = partial(installer.install_project, project=project, venv=stage.path, prefix=prefix)
             whole = installer.with_builds(whole, build)[1]
-            unshare(distributions_in(prefix))
+            unshare(distributions_in(prefix), staged=True)
     return whole
 
 
@@ -101,7 +101,7 @@ def _unshared(link: Callable[[], Resolution], stage: Stage, installer: Installer
     before = versions_in(stage.path)
     for _ in range(2):
         resolution = link()
-        damaged = unshare(found for found in distributions_in(stage.path) if found.name not in before)
+        damaged = unshare((found for found in distributions_in(stage.path) if found.name not in before), staged=True)
         if not damaged:
             return resolution
         installer.forget(damaged, stage.path)
