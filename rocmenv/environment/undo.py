@@ -31,6 +31,8 @@ from rocmenv.environment.stage import digest_of
 from rocmenv.environment.variables import HOOK_FILES
 from rocmenv.host.system import on_network
 
+_DELETED = ".rocmenv-deleted"  # ends the name of a .dist-info on its way out, since half of one would prove nothing
+
 
 def last_change(environment: Environment) -> Path | None:
     """The record that `rollback` would use."""
@@ -130,13 +132,18 @@ def delete_installed(root: Path, is_unwanted: Callable[[Distribution], bool]) ->
     if not root.is_dir():
         return True
     sites = [site for site in Venv(root).sites if site.resolve() == root.resolve() / site.relative_to(root)]
+    for half_gone in [path for site in sites for path in site.glob(f"*{_DELETED}")]:
+        shutil.rmtree(half_gone)
     unwanted = [found for site in sites for found in read_distributions(site) if is_unwanted(found)]
     files = {path for found in unwanted for path in _unchanged_files(found)}
     files |= {str(root / name) for name in _own_files(root, read_digests(root))}
     lists = {path for path in files if ".dist-info" in path or path == str(root / RECEIPT_NAME)}
     for part in (files - lists, lists):
         for path in (root / name for name in fewest_names(root, part)):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_symlink() or not path.is_dir():
+                path.unlink()
+            else:
+                shutil.rmtree(path.rename(f"{path}{_DELETED}") if path.suffix == ".dist-info" else path)
     is_empty = all(path.is_dir() and not path.is_symlink() for path in root.rglob("*"))
     # Among the user's files, an empty folder may be theirs too.
     for folder in [root] if is_empty else [Venv(root).scripts, *(site.parents[1] for site in sites)]:

@@ -50,7 +50,8 @@ def install(whole: Resolution, delta: Delta, prepare: Callable[[], None], stage:
     require_space(new, stage.path)
     prepare()
 
-    session.reporter.step(f"Installing {len(delta.incoming)} package{'' if len(delta.incoming) == 1 else 's'}")
+    if count := len(delta.incoming):
+        session.reporter.step(f"Installing {count} package{'' if count == 1 else 's'}")
     installer = Installer(session, candidate, python, clone=can_clone(stage.path))
     installer.prefetch(new.stack)
     live = environment.path

@@ -32,8 +32,7 @@ def watch(event, details):
         return
     seen.append(f"{event}:{os.path.basename(str(details[0]))}")
     if step == "every":
-        # Files within a folder that is being deleted come with a descriptor, and one of them stands for all.
-        if decided() and (event != "os.remove" or details[1] == -1 or not seen[-2].startswith("os.remove")):
+        if decided():
             subprocess.run(["cp", "-al", ".", f"{whom}/{len(seen)}"], check=True)
     elif (decided() and len(seen) == decided() + int(step)) if step[0] == "+" else len(seen) == int(step):
         threading.Timer(float(delay), kill).start() if float(delay) else kill()

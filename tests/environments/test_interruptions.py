@@ -7,6 +7,9 @@ import sys
 
 import pytest
 
+from rocmenv.base.results import Reporter
+from rocmenv.environment.environment import Environment
+from rocmenv.environment.undo import expire
 from tests.bench.cli import PYTHON
 from tests.environments.support import (
     SETUP,
@@ -22,6 +25,7 @@ from tests.environments.support import (
     set_up,
     site,
     stored,
+    upgrade,
 )
 
 
@@ -129,6 +133,15 @@ def test_a_kill_at_every_step_of_a_change_and_of_its_rollback(rocmenv, small_ven
     assert_old_or_new(rocmenv, (*SETUP, "--venv", ".venv", "--upgrade", "--python", python), old, new)
     assert_old_or_new(rocmenv, ("rollback",), new, old)
     assert os.listdir(venv / "lib") == [f"python{PYTHON}"]
+
+
+def test_a_kill_while_an_old_record_is_cleared_leaves_nothing_that_passes_for_the_users(rocmenv, small_venv, index):
+    upgrade(rocmenv, index, "2.0")
+    for step in after_each_kill(rocmenv, "add", "wants-torch", "--no-verify"):
+        environment = Environment(small_venv)
+        with environment.locked(Reporter()):
+            expire(environment)
+        assert len(records(small_venv)) == 1, step
 
 
 def test_ctrl_c_among_the_renames_leaves_a_change_that_can_be_finished(rocmenv, venv, index):
