@@ -32,7 +32,7 @@ def watch(event, details):
         return
     seen.append(f"{event}:{os.path.basename(str(details[0]))}")
     if step == "every":
-        if decided():
+        if decided() and event != "os.mkdir":  # the next step has the same files
             subprocess.run(["cp", "-al", ".", f"{whom}/{len(seen)}"], check=True)
     elif (decided() and len(seen) == decided() + int(step)) if step[0] == "+" else len(seen) == int(step):
         threading.Timer(float(delay), kill).start() if float(delay) else kill()

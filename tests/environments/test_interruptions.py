@@ -93,7 +93,7 @@ def after_each_kill(rocmenv, *args):
     assert dying(rocmenv, args, "every", whom=left) == 0, (rocmenv.cwd.parent / "log").read_text()
     rocmenv.cwd.rename(whole)
     steps = sorted(os.listdir(left), key=int)
-    assert len(steps) > 15
+    assert len(steps) > 10
     for step in steps:
         (left / step).rename(rocmenv.cwd)
         yield step
