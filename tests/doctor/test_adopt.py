@@ -196,3 +196,12 @@ def test_a_venv_whose_checks_fail_is_not_adopted(rocmenv, tmp_path):
 def test_a_venv_without_torch_has_nothing_to_adopt(rocmenv, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
     assert "no ROCm torch" in rocmenv("adopt", tmp_path / "venv", *QUIETLY, error="no-stack")["error"]["summary"]
+
+
+def test_locks_hint_works_on_a_copied_environment(rocmenv, tmp_path):
+    folder, copy = tmp_path / "venv", tmp_path / "copy"
+    rocmenv("adopt", unlisted(folder), *QUIETLY)
+    subprocess.run(["cp", "-a", folder, copy], check=True)
+    lock = ("lock", copy, "-o", tmp_path / "pylock.toml")
+    rocmenv(*pasted(rocmenv(*lock, error="damaged-environment")), "--quick", "--yes")
+    assert rocmenv(*lock)["packages"]

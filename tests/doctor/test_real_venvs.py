@@ -109,3 +109,16 @@ def test_rocm_torch_beside_a_cuda_only_bitsandbytes(index, tmp_path):
     _, _, after = diagnosed_and_repaired(index, tmp_path / "venv", ["bnb-binary-missing"])
     assert after["torch"] == BUNDLED
     assert after["bitsandbytes"] >= "0.50"
+
+
+def test_a_working_venv_is_adopted_once_its_checks_pass(index, tmp_path):
+    folder = tmp_path / "venv"
+    venv.create(folder, symlinks=True)
+    sources = ["--index", index.index_url(BUNDLED), "--default-index", index.pypi_url]
+    install = ["pip", "install", "-q", "--no-config", "--index-strategy=unsafe-best-match", "--python", folder]
+    subprocess.run([sys.executable, "-m", "uv", *install, *sources, f"torch=={BUNDLED}", "numpy"], check=True)
+    before = versions(folder)
+    index.requests.clear()
+    result = rocmenv(index, "adopt", folder, "--yes", code=0)
+    assert "gpu-kernel" in {check["id"] for check in result["checks"] if check["status"] == "passed"}
+    assert (before.items() <= versions(folder).items(), list(index.requests)) == (True, [])
