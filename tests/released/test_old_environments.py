@@ -150,7 +150,7 @@ def test_a_migration_that_is_cut_short_anywhere_is_finished_by_the_next(venv, re
 
 
 @pytest.mark.parametrize("is_migrated", [False, True])
-@pytest.mark.parametrize("command", ["mv", "cp -r", "cp -rL"])
+@pytest.mark.parametrize("command", [pytest.param("mv", marks=pytest.mark.slow), "cp -r", "cp -rL"])
 def test_a_moved_or_copied_project_is_put_right_in_place(rocmenv, venv, index, command, is_migrated):
     if is_migrated:
         with settled(Environment(venv), Reporter()):
@@ -194,6 +194,7 @@ def other_disk(tmp_path):
         yield Path(folder)
 
 
+@pytest.mark.slow
 def test_a_store_that_was_put_on_another_disk_stays_there(rocmenv, venv, other_disk):
     subprocess.run(["mv", rocmenv.cwd / ".rocmenv", other_disk], check=True)
     (rocmenv.cwd / ".rocmenv").symlink_to(other_disk / ".rocmenv")
