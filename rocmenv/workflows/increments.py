@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 from packaging import pylock
 
-from rocmenv.base.errors import CandidateError
+from rocmenv.base.errors import CandidateError, RocmenvError
 from rocmenv.base.requirements import parse_requirements, same_version, version_matches
 from rocmenv.builds.jobs import with_own_wheels
 from rocmenv.catalog.rules import Rules
@@ -17,6 +17,7 @@ from rocmenv.contents.records import is_own_build
 from rocmenv.environment.environment import LOCK_NAME, Environment
 from rocmenv.environment.locate import own_receipt
 from rocmenv.environment.receipt import Receipt, versions_in
+from rocmenv.indexes.wheel_cache import store_folder
 from rocmenv.install.compile import Inputs, compile_lock
 from rocmenv.install.lockfile import needs_build, version_of
 from rocmenv.install.resolution import Resolution, TargetPython
@@ -27,6 +28,7 @@ from rocmenv.plan.bitsandbytes import BITSANDBYTES
 from rocmenv.plan.models import RequirementSet, merge_requirements
 from rocmenv.plan.packages import translate_extras
 from rocmenv.session import Session
+from rocmenv.uv.failures import own_lines
 from rocmenv.uv.pythons import base_interpreter
 from rocmenv.workflows.checking import with_catalog_settings
 from rocmenv.workflows.state import find_damage
@@ -80,8 +82,11 @@ def _new_packages(
     session.reporter.step(f"Resolving {', '.join(sorted(names_in(adding)))}")
     try:
         found = compile_lock(TargetPython(session.uv, present.candidate, present.python), present, inputs)
-    except CandidateError:
-        return []
+    except RocmenvError as error:
+        # A build may need a wheel of the stack that the cache lacks, which only the whole resolution fetches.
+        if isinstance(error, CandidateError) or store_folder().as_uri() in own_lines(error.output):
+            return []
+        raise
 
     def fits(package: pylock.Package) -> bool:
         if own := installed.get(package.name):
