@@ -24,7 +24,7 @@ def test_a_second_application_downloads_no_stack_and_shares_only_large_binaries(
 
 
 def test_a_broken_download_goes_on_where_it_stopped(rocmenv, index):
-    index.pad(BEST, PYTHON, "gfx1100", scale=0.02)
+    index.pad(BEST, PYTHON, "gfx1100", scale=0.01)  # too small for several ranges
     rocmenv.setup("wants-torch", "--dry-run")
     index.requests.clear()
     index.fail(r"/rocm_sdk_core-.*whl$", "drop", times=2, after=0.5)
