@@ -254,7 +254,7 @@ def as_text(lock: Lock, base: Path | None = None) -> str:
 
 
 def read_lock(path: Path) -> Lock:
-    """Read the lock that rocmenv keeps in a generation. A user's goes through `validate.read_valid_lock`."""
+    """Read the lock that rocmenv keeps in a venv. A user's goes through `validate.read_valid_lock`."""
     data = read_toml(path)
     tool = read_metadata(data, path)
     return Lock(tuple(map(from_table, data["packages"])), tool).resolved_from(path.parent)
