@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
 from rocmenv.base.requirements import glob_matches
+from rocmenv.base.system import SYSTEM
 
 
 class Platform(Struct, frozen=True):
@@ -46,7 +47,7 @@ def _interpreter_tags(python: str) -> set[tuple[str, str]]:
 
 
 # x86-64 with glibc, the only Linux that ROCm has wheels for.
-PLATFORM = Platform(
+LINUX = Platform(
     markers={
         "os_name": "posix",
         "sys_platform": "linux",
@@ -57,3 +58,9 @@ PLATFORM = Platform(
     },
     wheel_platforms=("any", "linux_x86_64", "manylinux*_x86_64"),
 )
+WINDOWS = Platform(
+    markers=LINUX.markers
+    | {"os_name": "nt", "sys_platform": "win32", "platform_system": "Windows", "platform_machine": "AMD64"},
+    wheel_platforms=("any", "win_amd64"),
+)
+PLATFORM = {"linux": LINUX, "windows": WINDOWS}[SYSTEM]

@@ -11,6 +11,21 @@ Severity = Literal["error", "warning", "info"]
 CheckState = Literal["waiting", "running", "passed", "failed", "not-run"]
 
 
+class Note(Struct, frozen=True):
+    """Something that stays on the CPU, or loses a feature."""
+
+    package: str
+    text: str
+
+
+class Framework(Struct, frozen=True):
+    """A library that a program computes with, and where it does so."""
+
+    name: str
+    version: str
+    device: Literal["gpu", "cpu"]
+
+
 class Problem(Struct, frozen=True):
     """An error, as JSON shows it."""
 

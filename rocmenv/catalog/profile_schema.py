@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from rocmenv.base.system import System
 from rocmenv.catalog.load import Table
 
 Name = Annotated[str, Meta(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*\Z")]
@@ -15,6 +16,7 @@ class When(Table, frozen=True, kw_only=True):
     """A condition. It holds if every key that is given holds, and a list holds if any of its items does."""
 
     gpus: tuple[str, ...] = ()  # globs on the selected GPUs' true targets; "cpu" under --gpu cpu
+    systems: tuple[System, ...] = ()
     integrated: bool | None = None  # every selected GPU is an iGPU
     multi_gpu: bool | None = None
     version: str = ""  # version specifiers
@@ -131,6 +133,14 @@ class Step(Conditional, frozen=True, kw_only=True):
     commands: tuple[str, ...] = ()
 
 
+class Start(Conditional, frozen=True, kw_only=True):
+    """What `rocmenv start` runs. The first entry that applies is used."""
+
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]  # "python", or another of the venv's programs, comes first
+    cwd: str = ""  # empty for the user's own folder
+    url: str = ""  # where it then answers
+
+
 class Setting(Conditional, frozen=True, kw_only=True):
     """A config key or a command-line flag that cannot work where `when` holds."""
 
@@ -156,5 +166,6 @@ class Profile(Route, frozen=True, kw_only=True):
     runs: tuple[Run, ...] = field(default=(), name="run")
     checks: tuple[ProfileCheck, ...] = field(default=(), name="check")
     steps: tuple[Step, ...] = field(default=(), name="step")
+    starts: tuple[Start, ...] = field(default=(), name="start")
     settings: tuple[Setting, ...] = field(default=(), name="setting")
     read_from: tuple[str, ...] = ()  # the profile's files; set by the loader

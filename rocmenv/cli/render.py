@@ -83,7 +83,12 @@ def _dry_run_lines(outcome: SetupResult, is_setup: bool, verbose: bool) -> Itera
     if is_setup and not outcome.difference and Path(outcome.path, "pyvenv.cfg").exists():
         yield "Every package's version stays the same."
     yield from _warnings(outcome.warnings)
+    yield from _notes(outcome)
     yield f"This was a dry run. The environment would be {outcome.path}."
+
+
+def _notes(outcome: SetupResult) -> list[str]:
+    return [f"note: {note.package}: {note.text}" for note in outcome.notes]
 
 
 def _warnings(warnings: Iterable[str]) -> list[str]:
@@ -100,6 +105,7 @@ def _result_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
     name, activate = shlex.quote(outcome.environment), shlex.quote(f"{outcome.path}/bin/activate")
     state = "is up to date" if outcome.action == "unchanged" else "is ready"
     yield f"{outcome.environment} {state}: {stack_text(outcome)}, {len(outcome.packages)} packages, {outcome.status}."
+    yield from _notes(outcome)
     if not outcome.checks:
         yield "It has no torch and no check of its own, so nothing has shown that it works."
     elif outcome.status == "unverified" and any(c.status == "not-run" and not c.unavailable for c in outcome.checks):

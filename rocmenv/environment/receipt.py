@@ -13,7 +13,7 @@ from rocmenv.base.credentials import scrubbed
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.requirements import canonicalize_name
-from rocmenv.base.results import Change, Check
+from rocmenv.base.results import Change, Check, Framework, Note
 from rocmenv.base.venv import Venv
 from rocmenv.environment.environment import RECEIPT_NAME, link_of
 from rocmenv.plan.models import Candidate, Hardware, RequirementSet, StackRequest
@@ -71,6 +71,8 @@ class Receipt(Struct, frozen=True, kw_only=True):
     banned: tuple[str, ...] = ()  # packages that nothing may bring in
     guard: bool = True
     changes: tuple[Change, ...] = ()
+    frameworks: tuple[Framework, ...] = ()
+    notes: tuple[Note, ...] = ()
     env: dict[str, str] = {}  # set on any machine; the settings' variables are among them
     settings: tuple[Setting, ...] = ()
     settings_digest: str = ""  # of the catalog's files that the settings were chosen from

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from packaging import pylock
 
 from rocmenv.base.requirements import parse_requirements
-from rocmenv.base.results import Change
+from rocmenv.base.results import Change, Note
 from rocmenv.contents.wheels import stub_wheel
 from rocmenv.environment.receipt import Package
 from rocmenv.indexes.wheel_cache import StackFile
@@ -36,6 +36,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     limits: tuple[str, ...] = ()  # constraints on packages of which only some releases suit ROCm
     undeclared: tuple[tuple[str, str], ...] = ()  # an sdist, and what it needs to build but does not declare
     changes: tuple[Change, ...] = ()
+    notes: tuple[Note, ...] = ()
     env: dict[str, str] = {}
 
     @property

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from rocmenv.base.requirements import glob_matches
 from rocmenv.base.results import Check
+from rocmenv.base.system import SYSTEM
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Conditional, Profile, Setting, Value, When
 from rocmenv.catalog.profiles import PLACEHOLDER
@@ -24,6 +25,7 @@ class ProfileContext(Struct, frozen=True, kw_only=True):
     """The facts that a profile's conditions and placeholders see. No condition holds on one left empty."""
 
     targets: tuple[str, ...] = ()  # the selected GPUs' own; empty for the CPU
+    system: str = SYSTEM
     kernel_targets: tuple[str, ...] = ()
     integrated: bool = False
     gpu_count: int = 1
@@ -96,6 +98,7 @@ def holds(when: When, context: ProfileContext) -> bool:
     extras, installed = (tuple(map(canonicalize_name, names)) for names in (when.extras, when.installed))
     keys_hold = replace(when, extras=extras, installed=installed).matches(
         gpus=context.targets or ["cpu"],
+        systems=[context.system],
         integrated=context.integrated,
         multi_gpu=context.gpu_count > 1,
         version=context.version,

@@ -27,6 +27,8 @@ class StackRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rocm: str = ""
     torch: str = ""
     bitsandbytes: BitsandbytesChoice = "auto"
+    overrides: tuple[str, ...] = ()  # requirements that win over the project's own
+    as_of: str = ""  # a time in UTC; ordinary packages are taken as they were then
 
 
 class Pythons(Struct, frozen=True):

@@ -235,6 +235,7 @@ def with_resolution(receipt: Receipt, plan: Resolution, catalog: Catalog) -> Rec
         guarded=(*plan.stack_names, *plan.builds),
         banned=plan.banned,
         changes=plan.changes,
+        notes=plan.notes,
         env=plan.env,
         settings=(),
         checks=(),

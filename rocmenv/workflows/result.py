@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.results import Change, Check, Problem
+from rocmenv.base.results import Change, Check, Framework, Note, Problem
 from rocmenv.config.config import IndexConfig
 from rocmenv.environment.locate import name_of
 from rocmenv.environment.receipt import Package, Receipt, Setting, Status
@@ -40,6 +40,8 @@ class SetupResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reasons: tuple[Reason, ...]
     packages: tuple[Package, ...]
     changes: tuple[Change, ...]
+    frameworks: tuple[Framework, ...]
+    notes: tuple[Note, ...]
     difference: tuple[Difference, ...]  # from the environment as it was
     env: dict[str, str]
     settings: tuple[Setting, ...]
@@ -74,6 +76,8 @@ def result_of(
         reasons=candidate.reasons,
         packages=receipt.packages,
         changes=receipt.changes,
+        frameworks=receipt.frameworks,
+        notes=receipt.notes,
         difference=(),
         env=shown_variables(link, receipt),
         settings=receipt.settings,
