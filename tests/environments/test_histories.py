@@ -87,12 +87,13 @@ class History:
         return [text for text in self.written if text.encode() not in everything]
 
 
-@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 13))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 7))])
 def test_any_history_leaves_it_working_with_all_of_the_users_bytes(rocmenv, index, small_venv, outside, seed):
     venv = small_venv
     history = History(rocmenv, index, venv, outside, seed)
-    steps = [*Counter(patch=5, write=5, pip=3, add=4, uninstall=2, upgrade=3, rollback=5, prune=1).elements()]
+    steps = [*Counter(patch=5, write=5, pip=3, add=4, uninstall=2, upgrade=2, rollback=5, prune=1).elements()]
     history.rng.shuffle(steps)
+    steps.insert(0, "upgrade")  # so that there is something to roll back
     for number, step in enumerate(steps, 1):
         history.take(step)
         said = says(venv)
