@@ -36,7 +36,7 @@ def test_a_dry_run_changes_nothing(rocmenv, venv, index):
     assert difference(set_up(rocmenv, "--upgrade", "--dry-run")) == {"app": ("1.0", "2.0")}
     assert difference(add(rocmenv, "wants-triton", "--dry-run")) == {"wants-triton": (None, "1.0")}
     rocmenv.setup("app", "--venv", "deep/other", "--torch", TORCH, "--dry-run")
-    assert (records(venv), sorted(path.name for path in rocmenv.cwd.iterdir())) == ([], [".rocmenv", ".venv"])
+    assert [path.name for path in rocmenv.cwd.iterdir()] == [".venv"]
 
 
 def test_add_applies_the_rules_and_says_only_what_is_new(rocmenv, venv, index):

@@ -169,7 +169,7 @@ leave() {{ head -c 64m /dev/zero >"$ROCMENV_HOME/filler" 2>/dev/null; truncate -
 leave 0; rocmenv {setup}; ls -A "$ROCMENV_HOME/envs" 2>/dev/null; rm "$ROCMENV_HOME/filler"
 rocmenv {setup}
 for free in 0 16k 200k 2m; do leave $free; rocmenv add --env app big; "$ROCMENV_HOME/envs/app/bin/app"; done
-ls "$ROCMENV_HOME/envs/.rocmenv/app" | xargs
+ls -A "$ROCMENV_HOME/envs" | xargs
 rm "$ROCMENV_HOME/filler"
 rocmenv add --env app big
 """
@@ -184,7 +184,7 @@ def test_a_full_disk(rocmenv, index, tmp_path):
     env = rocmenv.env | {"ROCMENV_HOME": str(tmp_path / "disk")}
     lines = output("unshare", "-rm", "sh", "-c", script, env=env, cwd=rocmenv.cwd, status=None).splitlines()
     full, done = '"id": "no-disk-space",', '"action": "installed",'
-    assert list(map(str.strip, lines)) == [full, done, *[full, f"1.0 {TORCH}"] * 4, "lock", done]
+    assert list(map(str.strip, lines)) == [full, done, *[full, f"1.0 {TORCH}"] * 4, "app", done]
 
 
 @pytest.mark.parametrize(("fault", "error"), [("drop", "network"), ("stall", "network"), ("corrupt", None)])

@@ -40,4 +40,5 @@ def test_an_unreadable_receipt_stops_changes_and_nothing_else(rocmenv, venv, kin
     assert rocmenv.json("prune")["downloads"] == []
     done = rocmenv("run", ".venv", "app")
     assert done.stdout.split() == ["1.0", TORCH] and done.stderr.startswith("warning: ")
-    assert rocmenv.json("remove", ".venv")["kept"] == []
+    (kept,) = map(Path, rocmenv.json("remove", ".venv")["kept"])  # nothing shows that `activate` is unchanged
+    assert (venv.exists(), (kept / "bin/activate").exists(), [*kept.rglob("*.dist-info")]) == (False, True, [])
