@@ -119,7 +119,7 @@ def assert_old_or_new(rocmenv, args, old, new):
     assert seen == [old] + [new] * (len(seen) - 1)
 
 
-@pytest.mark.parametrize("job", ["upgrade", "python"])
+@pytest.mark.parametrize("job", ["upgrade", pytest.param("python", marks=pytest.mark.slow)])
 def test_a_kill_at_every_step_of_a_change_and_of_its_rollback(rocmenv, small_venv, index, job):
     venv = small_venv
     python = other_python() if job == "python" else PYTHON
