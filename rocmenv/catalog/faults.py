@@ -17,6 +17,11 @@ HOST_LAYERS = ("driver", "access", "selection", "host")
 Phrase = Annotated[str, Meta(pattern=r"^(?![* ])([^{}]|\{[^{}]*\})+$")]
 
 
+FaultSystem = Literal["linux", "wsl", "windows"]  # WSL has a driver, and so faults, of its own
+TORCH, OTHER_FRAMEWORKS = "torch", "other"
+_WINDOWS_FILE = "faults-windows.toml"  # it holds both kinds and their signs
+
+
 class FaultCase(Table, frozen=True, kw_only=True):
     """A variant of a kind. What it leaves out comes from the kind."""
 
@@ -24,6 +29,7 @@ class FaultCase(Table, frozen=True, kw_only=True):
     summary: str = ""
     fix: str = ""
     fix_on: dict[str, str] = {}
+    confirm: str = ""
     by_hand: bool = False  # doctor --fix repairs the kind, but not this case
 
 
@@ -34,7 +40,10 @@ class Fault(Table, frozen=True, kw_only=True):
     severity: Severity
     summary: str
     fix: str
-    fix_on: dict[str, str] = {}  # an os-release ID -> the fix there
+    fix_on: dict[str, str] = {}  # "windows", "wsl" or an os-release ID -> the fix there
+    systems: tuple[FaultSystem, ...] = ()  # where it can occur; by default, anywhere
+    frameworks: dict[str, FaultCase] = {}  # its variant for a framework; "other" is for any but torch
+    torch_only: bool = False  # it cannot be why another framework failed
     defaults: dict[str, str] = {}
     cases: dict[str, FaultCase] = {}
     causes: tuple[str, ...] = ()  # kinds that merely follow from this one, and are held back while it is an error
@@ -48,10 +57,24 @@ class Fault(Table, frozen=True, kw_only=True):
     blames_release: bool = False  # the repair must not keep this torch
     source: str = ""
 
+    def variant(self, case: str = "", framework: str = "", places: Collection[str] = ()) -> FaultCase:
+        """Its texts for a case and a framework, with the fix for the first of `places` that has its own."""
+        names = (framework, OTHER_FRAMEWORKS) if framework not in ("", TORCH) else ()
+        layers = [*([self.cases[case]] if case else []), *filter(None, map(self.frameworks.get, names))]
+        texts = (*layers, self)
+        fixes = (fix for text in texts for fix in (*map(text.fix_on.get, places), text.fix))
+        return FaultCase(
+            severity=next(text.severity for text in texts if text.severity),
+            summary=next((text.summary for text in texts if text.summary), ""),
+            fix=next(filter(None, fixes), ""),
+            confirm=next((text.confirm for text in texts if text.confirm), ""),
+            by_hand=any(layer.by_hand for layer in layers),
+        )
+
 
 def load_faults(folders: tuple[Path, ...]) -> dict[str, Fault]:
-    host = load_entries(folders, "faults-host.toml", "fault", Fault)
-    return host | load_entries(folders, "faults.toml", "fault", Fault)
+    files = (load_entries(folders, name, "fault", Fault) for name in ("faults-host.toml", _WINDOWS_FILE, "faults.toml"))
+    return {id: fault for entries in files for id, fault in entries.items()}
 
 
 class LogPattern(Table, frozen=True, kw_only=True):
@@ -64,13 +87,15 @@ class LogPattern(Table, frozen=True, kw_only=True):
     points_to: dict[str, Annotated[float, Meta(gt=0, le=100)]] = {}
     favours: dict[str, Annotated[float, Meta(ge=0)]] = {}
     only: bool = False
+    case: str = ""
+    source: str = ""
 
 
 def load_log_patterns(folders: tuple[Path, ...], faults: Collection[str]) -> dict[str, LogPattern]:
-    file = CatalogFile(folders, "faults-logs.toml")
-    signs = file.entries("sign", LogPattern)
-    for name, sign in signs.items():
+    files = [CatalogFile(folders, name) for name in ("faults-logs.toml", _WINDOWS_FILE)]
+    signs = {name: (file, sign) for file in files for name, sign in file.entries("sign", LogPattern).items()}
+    for name, (file, sign) in signs.items():
         for key, known in (("points_to", faults), ("favours", faults), ("with_signs", signs), ("without_signs", signs)):
             for value in getattr(sign, key):
                 file.check_reference("sign", name, key, value, known)
-    return signs
+    return {name: sign for name, (_, sign) in signs.items()}

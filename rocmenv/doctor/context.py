@@ -74,11 +74,11 @@ class DoctorContext(HostContext):
     def looks_for(self, id: str) -> dict[str, str]:
         return self.catalog.faults[id].looks_for
 
-    def found(self, id: str, evidence: Iterable[str], *, case: str = "", **values: str) -> Finding:
+    def found(self, id: str, evidence: Iterable[str], *, case: str = "", framework: str = "", **values: str) -> Finding:
         """The finding for a fault, with the command that repairs it if there is one."""
-        found = super().found(id, evidence, case=case, **values)
+        found = super().found(id, evidence, case=case, framework=framework, **values)
         fault = self.catalog.faults[id]
-        if not fault.repairable or found.severity == "info" or (case and fault.cases[case].by_hand):
+        if not fault.repairable or found.severity == "info" or fault.variant(case, framework).by_hand:
             return found
         return Repairable(id, found.severity, found.summary, found.evidence, f"{found.fix}\n{self._repair}")
 

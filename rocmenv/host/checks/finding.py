@@ -6,7 +6,7 @@ from string import Template
 
 from rocmenv.base.results import Finding
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.faults import Fault, FaultCase
+from rocmenv.catalog.faults import Fault
 from rocmenv.catalog.gpus import GpuTarget
 from rocmenv.host.facts import HostFacts
 from rocmenv.host.machine import Gpu, Machine
@@ -18,14 +18,12 @@ class HostContext:
         self.machine = facts.machine
         self.catalog = catalog
 
-    def found(self, id: str, evidence: Iterable[str], *, case: str = "", **values: str) -> Finding:
+    def found(self, id: str, evidence: Iterable[str], *, case: str = "", framework: str = "", **values: str) -> Finding:
         """The finding for a fault. `values` fill its texts' `${name}`s; the caller quotes those in a command."""
         fault = self.catalog.faults[id]
-        variant = fault.cases[case] if case else FaultCase()
-        fixes = variant if variant.fix else fault
-        fix = next((fixes.fix_on[name] for name in self.machine.distribution if name in fixes.fix_on), fixes.fix)
-        summary = filled(variant.summary or fault.summary, fault, values)
-        return Finding(id, variant.severity or fault.severity, summary, tuple(evidence), filled(fix, fault, values))
+        variant = fault.variant(case, framework, (*["wsl"] * self.machine.wsl, *self.machine.distribution))
+        summary, fix = (filled(text, fault, values) for text in (variant.summary, variant.fix))
+        return Finding(id, variant.severity or fault.severity, summary, tuple(evidence), fix)
 
     def target(self, gfx: str) -> GpuTarget:
         """The catalog's entry, or an empty one for a target that it does not know."""
