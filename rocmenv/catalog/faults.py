@@ -61,7 +61,7 @@ class Fault(Table, frozen=True, kw_only=True):
         """Its texts for a case and a framework, with the fix for the first of `places` that has its own."""
         names = (framework, OTHER_FRAMEWORKS) if framework not in ("", TORCH) else ()
         layers = [*([self.cases[case]] if case else []), *filter(None, map(self.frameworks.get, names))]
-        texts = (*layers, self)
+        texts: list[FaultCase | Fault] = [*layers, self]
         fixes = (fix for text in texts for fix in (*map(text.fix_on.get, places), text.fix))
         return FaultCase(
             severity=next(text.severity for text in texts if text.severity),
