@@ -12,9 +12,10 @@ from rocmenv.base.errors import UsageError
 from rocmenv.base.text import read_text
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.host.detect import ONLY_SOURCE_TIMEOUT, read_machine
-from rocmenv.host.linux import DEVICES
+from rocmenv.host.detect import read_machine
+from rocmenv.host.linux import DEVICES, ONLY_SOURCE_TIMEOUT
 from rocmenv.host.machine import Machine
+from rocmenv.host.registry import read_setters, read_windows
 from rocmenv.host.system import (
     ROOT,
     Windows,
@@ -109,6 +110,8 @@ def read_host_facts(catalog: Catalog, root: Path = ROOT, environ: Mapping[str, s
 
 def gather_around(machine: Machine, root: Path = ROOT, environ: Mapping[str, str] = os.environ) -> HostFacts:
     """Read the other facts of a machine that is already detected."""
+    if machine.system == "windows":
+        return HostFacts(machine=machine, windows=read_windows(environ), setters=read_setters(machine.variables))
     files, cards = UserFiles(root, environ), root / DEVICES
     libraries = ["LD_LIBRARY_PATH"] if environ.get("LD_LIBRARY_PATH") else []
     iommu_types = [read_sysfs(cards / gpu.address / "iommu_group/type") for gpu in machine.selected]

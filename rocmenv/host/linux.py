@@ -1,57 +1,100 @@
-"""The GPUs as Linux shows them: KFD for those that can compute, and the PCI bus for the rest."""
+"""The GPUs as Linux shows them: KFD for those that can compute, the PCI bus for the rest, and rocminfo under WSL."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocmenv.catalog.gpus import GpuTarget, targets_by_pci_id
+from rocmenv.base.venv import Venv
+from rocmenv.host.chips import AMD, NVIDIA, ChipTable
 from rocmenv.host.kfd_nodes import NODES, is_gpu, read_nodes, read_properties, target_of, uuid_of
-from rocmenv.host.machine import Blocked, Gpu, Machine, WhyNot
-from rocmenv.host.system import KFD, NOT_GIVEN, blocked_device, link_name, list_names, read_sysfs, sysfs_number
+from rocmenv.host.machine import Ask, Blocked, Gpu, Machine, WhyNot
+from rocmenv.host.system import (
+    DXG,
+    KFD,
+    NOT_GIVEN,
+    ask_rocminfo,
+    ask_windows,
+    blocked_device,
+    link_name,
+    list_names,
+    read_sysfs,
+    read_system,
+    sysfs_number,
+)
+
+ONLY_SOURCE_TIMEOUT = 15.0
+SECOND_OPINION_TIMEOUT = 3.0
 
 DEVICES = "sys/bus/pci/devices"
 _VIDEO_HEAPS = (1, 2)
-_AMD, _NVIDIA = 0x1002, 0x10DE
 _GPU_CLASSES = (0x03, 0x12)  # display, and accelerator; AMD's NPUs have another vendor id
 _NAME_LISTS = ("opt/amdgpu/share/libdrm/amdgpu.ids", "usr/share/libdrm/amdgpu.ids")
 _NAME_ROW = re.compile(r"^([0-9A-F]{4}),\s*([0-9A-F]{2}),\s*(.+)", re.MULTILINE | re.IGNORECASE)
 
 
-class ChipTable:
-    """What the catalog knows of each chip, by PCI id and by target."""
-
-    def __init__(self, targets: Mapping[str, GpuTarget]) -> None:
-        self._targets = targets
-        self._by_id = targets_by_pci_id(targets)
-
-    def gpu(self, pci_id: int, *, gfx: str = "", name: str = "", apu: bool = False) -> Gpu:
-        """Describe a chip. `gfx` is what the kernel says, and beats the table."""
-        gfx = gfx or self._by_id.get(pci_id, "")
-        target = self._targets.get(gfx, GpuTarget())
-        integrated = apu or target.integrated or pci_id in target.accelerator_apu_ids
-        return Gpu(gfx=gfx, name=name, integrated=integrated, pci_id=pci_id)
-
-    def is_left_out_under_wsl(self, gpu: Gpu) -> bool:
-        """Whether it is an iGPU that the runtime does not list there."""
-        return gpu.integrated and gpu.pci_id not in self._targets[gpu.gfx].wsl_ids
-
-    def products(self, gfx: str) -> str:
-        return " / ".join(self._targets.get(gfx, GpuTarget()).products)
-
-    def from_agents(self, agents: Iterable[Gpu]) -> Iterator[Gpu]:
-        """The GPUs that rocminfo lists, under their true targets."""
-        for index, agent in enumerate(agents):
-            # An override changes the name but not the chip id. Nobody overrides to a target that has no wheels.
-            corrected = agent.gfx in self._targets and agent.pci_id in self._by_id
-            true = self.gpu(agent.pci_id, gfx="" if corrected else agent.gfx, apu=agent.integrated)
-            reported = "" if true.gfx == agent.gfx else agent.gfx
-            yield replace(agent, index=index, gfx=true.gfx, integrated=true.integrated, reported_gfx=reported)
+def read_gpus(chips: ChipTable, root: Path, environ: Mapping[str, str], ask: Ask, venv: Path | None) -> Machine:
+    """This machine with its GPUs. The kernel is asked before rocminfo."""
+    if venv:
+        environ = {**environ, "PATH": os.pathsep.join([str(Venv(venv).scripts), *os.get_exec_path(environ)])}
+    system = read_system(root, environ)
+    if system.wsl:
+        return _under_wsl(system, chips, root, environ)
+    machine = _with_kernel_gpus(system, chips, root)
+    usable = machine.usable
+    open_question = any(gpu.gfx not in chips.targets or (ask == "for-names" and not gpu.name) for gpu in usable)
+    # A sandbox may pass /dev/kfd through and hide sysfs.
+    no_kernel_view = not machine.gpus and (not machine.blocked or not machine.driver_loaded)
+    if open_question or no_kernel_view or (usable and ask == "always"):
+        return _with_rocminfo(machine, chips, root, environ)
+    return machine
 
 
-def with_kernel_gpus(system: Machine, chips: ChipTable, root: Path) -> Machine:
+def _with_rocminfo(machine: Machine, chips: ChipTable, root: Path, environ: Mapping[str, str]) -> Machine:
+    only_source = not machine.gpus and not machine.blocked
+    report = ask_rocminfo(machine, root, environ, ONLY_SOURCE_TIMEOUT if only_source else SECOND_OPINION_TIMEOUT)
+    machine = replace(machine, rocminfo=report.outcome, rocminfo_said=report.said)
+    if machine.gpus:
+        # Matched by node, not by order: rocminfo leaves out a GPU that is newer than its runtime.
+        agents = {(agent.node, agent.pci_id): agent for agent in report.gpus}
+        gpus = (_with_agent(gpu, agents.get((gpu.node, gpu.pci_id)), chips) for gpu in machine.gpus)
+        return replace(machine, gpus=tuple(gpus))
+    if not report.gpus:
+        return machine
+    return replace(machine, gpus=tuple(chips.from_agents(report.gpus)), driver_loaded=True, blocked=())
+
+
+def _with_agent(gpu: Gpu, agent: Gpu | None, chips: ChipTable) -> Gpu:
+    """Fill in from rocminfo what the kernel left open."""
+    if agent is None:
+        return gpu
+    known = chips.gpu(gpu.pci_id, gfx=gpu.gfx or agent.gfx, apu=gpu.integrated or agent.integrated)
+    return replace(gpu, gfx=known.gfx, integrated=known.integrated, name=gpu.name or agent.name)
+
+
+def _under_wsl(system: Machine, chips: ChipTable, root: Path, environ: Mapping[str, str]) -> Machine:
+    if problem := blocked_device(root, DXG):
+        return replace(system, blocked=(problem,))
+    machine = _with_rocminfo(system, chips, root, environ)
+    if machine.gpus:
+        return machine
+    windows = ask_windows(root, environ, ONLY_SOURCE_TIMEOUT)
+    gpus = [chips.gpu(adapter.pci_id, name=adapter.name) for adapter in windows.adapters]
+    # A rocminfo that is absent, hangs or crashes says nothing about the runtime that comes in the wheels.
+    runtime_has_none = machine.rocminfo in ("whole", "unsupported", "no-adapter")
+    # An iGPU that is alone gets its chance, since a later runtime may list it.
+    listed = [place for place, gpu in enumerate(gpus) if not chips.is_left_out_under_wsl(gpu)] or range(len(gpus))
+    indexes = {} if runtime_has_none else {place: index for index, place in enumerate(listed)}
+    gpus = [
+        replace(gpu, index=indexes.get(place), why_not="" if place in indexes else "not-in-runtime")
+        for place, gpu in enumerate(gpus)
+    ]
+    return replace(machine, gpus=tuple(gpus), nvidia=windows.nvidia)
+
+
+def _with_kernel_gpus(system: Machine, chips: ChipTable, root: Path) -> Machine:
     """The machine with its GPUs: KFD's in the runtime's order, and then the other AMD cards on the bus."""
     nodes, cards = read_nodes(str(root)), {card.address: card for card in _read_cards(root, chips)}
     cpus = [number for number, node in nodes.items() if node and not is_gpu(node)]
@@ -66,7 +109,7 @@ def with_kernel_gpus(system: Machine, chips: ChipTable, root: Path) -> Machine:
     return replace(
         system,
         gpus=(*_numbered(gpus, cpus), *_outside_kfd(cards, gpus, some_barred=not all(nodes.values()))),
-        nvidia=any(_gpu_folders(root, _NVIDIA)),
+        nvidia=any(_gpu_folders(root, NVIDIA)),
         driver_loaded=bool(nodes) or os.path.exists(root / "sys/module/amdgpu"),
         blocked=tuple(filter(None, blocked)),
     )
@@ -81,7 +124,7 @@ def _gpu_folders(root: Path, vendor: int) -> list[str]:
 
 
 def _read_cards(root: Path, chips: ChipTable) -> Iterator[Gpu]:
-    folders = _gpu_folders(root, _AMD)
+    folders = _gpu_folders(root, AMD)
     names = _marketing_names(root) if folders else {}
     for folder in folders:
         pci_id = sysfs_number(f"{folder}/device")

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
+
+from rocmenv.base.system import System
 
 WhyNot = Literal[
     "",
@@ -21,6 +24,8 @@ WhyNot = Literal[
 RocminfoOutcome = Literal[
     "not-run", "whole", "cut", "empty", "timeout", "failed", "not-loaded", "cannot-open", "unsupported", "no-adapter"
 ]
+# What the runtime itself is asked for, if the system leaves it open. That is rocminfo on Linux, and HIP on Windows.
+Ask = Literal["for-targets", "for-names", "always"]
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 ROCR_MASK, HIP_MASK, CUDA_MASK = MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
@@ -64,11 +69,12 @@ class Blocked(Struct, frozen=True, kw_only=True):
 
 class Machine(Struct, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...] = ()
+    system: System = "linux"
     wsl: bool = False
     architecture: str = "x86_64"
     glibc: str = ""  # empty on another C library
-    kernel: str = ""
-    distribution: tuple[str, ...] = ()  # ID, then ID_LIKE, from os-release
+    kernel: str = ""  # or Windows' version, such as "10.0.26200"
+    distribution: tuple[str, ...] = ()  # ID, then ID_LIKE, from os-release; or "windows"
     system_rocm: str = ""  # its version; empty if none is installed
     system_rocm_path: str = ""
     variables: dict[str, str] = {}  # the GPU variables that are set
@@ -77,8 +83,13 @@ class Machine(Struct, frozen=True, kw_only=True):
     driver_loaded: bool = True
     blocked: tuple[Blocked, ...] = ()
     saved: bool = False  # known only from saved rocminfo output
-    rocminfo: RocminfoOutcome = "not-run"
+    rocminfo: RocminfoOutcome = "not-run"  # on Windows, how asking HIP ended
     rocminfo_said: str = ""  # its complaint
+
+    @property
+    def mask(self) -> str:
+        """The variable that is best for hiding a GPU."""
+        return HIP_MASK if self.system == "windows" else ROCR_MASK
 
     @property
     def selected(self) -> tuple[Gpu, ...]:
@@ -114,11 +125,11 @@ def masks_in_force(variables: Mapping[str, str]) -> list[str]:
     return [name for name in (ROCR_MASK, second) if name in variables]
 
 
-def after_masks(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]:
-    """The GPUs that the masks leave. A mask reorders, ends at its first bad entry, and if empty hides them all."""
-    left = list(gpus)
+def after_masks(gpus: Sequence[Gpu], variables: Mapping[str, str], system: System = "linux") -> list[Gpu]:
+    """The GPUs that the masks leave. A mask ends at its first bad entry. On Linux it reorders, and "" hides all."""
+    left, hip_places = list(gpus), _windows_places if system == "windows" else _hip_places
     for name in masks_in_force(variables):
-        places = (_rocr_places if name == ROCR_MASK else _hip_places)(left, variables[name].split(","))
+        places = (_rocr_places if name == ROCR_MASK else hip_places)(left, variables[name].split(","))
         left = [left[place] for place in places]
     return left
 
@@ -148,6 +159,13 @@ def _hip_places(gpus: list[Gpu], entries: list[str]) -> list[int]:
             break
         places[place] = None
     return list(places)
+
+
+def _windows_places(gpus: list[Gpu], entries: list[str]) -> list[int]:
+    """The GPUs that HIP's mask picks on Windows, where it keeps their order (clr's pal/paldevice.cpp)."""
+    places = {name: place for place, gpu in enumerate(gpus) for name in (str(gpu.index), gpu.uuid)}
+    names = (entry.lstrip("0") or "0" if entry.isdecimal() else entry for entry in entries if entry)
+    return sorted({places[name] for name in takewhile(places.__contains__, names)})
 
 
 def _abbreviates(entry: str, uuid: str) -> bool:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import pwd
 import re
 import shutil
 import stat
@@ -87,7 +86,8 @@ def is_network_file_system(kind: str) -> bool:
 
 def on_network(path: Path) -> bool:
     """Whether other machines may share a path. A lock on it then says nothing about them."""
-    return is_network_file_system(file_system_of(path))
+    on_share = Path(os.path.realpath(path)).drive.startswith("\\\\")  # Windows resolves a mapped drive to its share
+    return on_share or is_network_file_system(file_system_of(path))
 
 
 def read_system(root: Path, environ: Mapping[str, str]) -> Machine:
@@ -172,6 +172,8 @@ def _with_owner(root: Path, device: Blocked) -> Blocked:
 
 
 def _user_name() -> str | None:
+    import pwd  # noqa: PLC0415  # Windows has none
+
     with suppress(KeyError):  # a container's user often has no name
         return pwd.getpwuid(os.geteuid()).pw_name
     return None
@@ -181,12 +183,20 @@ class Adapter(Struct, frozen=True):
     pci_id: int
     driver_version: str
     name: str
+    release: str = ""  # of the driver, as AMD names it: "26.10.1"
+    problem: int = 0  # Device Manager's code
 
 
 class Windows(Struct, frozen=True):
+    """Windows, as it is seen from WSL or from inside. Only the first three are known under WSL."""
+
     build: int = 0
     adapters: tuple[Adapter, ...] = ()  # AMD's
     nvidia: bool = False
+    app_control: int = 0  # Smart App Control: 0 is off, 1 on, and 2 evaluating
+    lacking_runtime: tuple[str, ...] = ()  # the DLLs of the Visual C++ runtime that are not installed
+    runtime_version: str = ""  # of that runtime: "14.44.35211"
+    lacking_build_tools: tuple[str, ...] = ()  # "MSVC", "the Windows SDK"
 
 
 def run_tool(command: list[str], environ: Mapping[str, str], timeout: float, *also_in: Path) -> Completed | None:

@@ -154,7 +154,7 @@ def test_rocminfo_tells_that_a_target_newer_than_the_catalog_is_integrated(read)
     ids=["hangs", "silent", "crashes", "fails", "omits"],
 )
 def test_a_bad_rocminfo_costs_no_gpu(read, monkeypatch, script, outcome):
-    monkeypatch.setattr(detect, "SECOND_OPINION_TIMEOUT", 0.2 if outcome == "timeout" else 30)
+    monkeypatch.setattr("rocmenv.host.linux.SECOND_OPINION_TIMEOUT", 0.2 if outcome == "timeout" else 30)
     started = time.monotonic()
     machine = read(SimulatedMachine(["gfx1201"], programs={"rocminfo": script}), "always")
     assert (verdicts(machine), machine.rocminfo) == ([("gfx1201", True)], outcome)

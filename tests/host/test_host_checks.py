@@ -244,7 +244,7 @@ def test_invalid_argument_gets_no_group_advice(gather, refuse, catalog):
 
 
 def test_a_hung_rocminfo_is_a_warning(gather, catalog, monkeypatch):
-    monkeypatch.setattr("rocmenv.host.detect.SECOND_OPINION_TIMEOUT", 0.1)
+    monkeypatch.setattr("rocmenv.host.linux.SECOND_OPINION_TIMEOUT", 0.1)
     [found] = findings(gather(On(CARD, programs={"rocminfo": "exec /bin/sleep 60"})), catalog)
     assert (found.id, found.severity) == ("kfd-invalid-argument", "warning")
 
