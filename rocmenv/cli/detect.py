@@ -75,7 +75,7 @@ def _gpu(gpu: Gpu, target: GpuTarget) -> dict[str, object]:
 
 def _system(machine: Machine) -> dict[str, object]:
     here = ("kernel", "distribution", "glibc", "container", "nvidia", "system_rocm", "variables")
-    return {key: getattr(machine, key) for key in ("wsl", "rocminfo", *(() if machine.saved else here))}
+    return {key: getattr(machine, key) for key in ("system", "wsl", "rocminfo", *(() if machine.saved else here))}
 
 
 def _notes(machine: Machine) -> Iterator[str]:
@@ -85,7 +85,7 @@ def _notes(machine: Machine) -> Iterator[str]:
     if machine.rocminfo == "cut":
         yield "rocminfo's output does not reach `*** Done ***`, so a GPU may be missing from it."
     elif machine.gpus and not machine.saved and machine.rocminfo not in ("not-run", "whole"):
-        yield f"rocminfo was of no use ({machine.rocminfo_said or 'it printed nothing'})."
+        yield f"{'HIP' if machine.system == 'windows' else 'rocminfo'} was of no use ({machine.rocminfo_said or 'it printed nothing'})."
     if machine.nvidia:
         yield "An NVIDIA GPU is present too, and is left alone."
     yield from (f"{name}={value} is set." for name, value in machine.variables.items())
@@ -94,7 +94,9 @@ def _notes(machine: Machine) -> Iterator[str]:
 def _as_text(machine: Machine, catalog: Catalog) -> Iterator[str]:
     rows = [_row(gpu, catalog.targets.get(gpu.gfx, GpuTarget())) for gpu in machine.gpus]
     yield from table([("GPU", "TARGET", "FAMILY", "NAME", "KIND", "MEMORY", "SELECTED"), *rows])
-    if not machine.saved:
+    if machine.system == "windows":
+        yield f"\nWindows {machine.kernel}"
+    elif not machine.saved:
         rocm = f"system ROCm {machine.system_rocm}" if machine.system_rocm else "no system ROCm (none is needed)"
         place = ["WSL"] * machine.wsl + [f"in {machine.container}"] * bool(machine.container)
         yield "\n" + ", ".join([f"Linux {machine.kernel}", *machine.distribution[:1], *place, rocm])

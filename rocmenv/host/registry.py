@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rocmenv.base.process import run
 from rocmenv.host.chips import AMD, NVIDIA
 from rocmenv.host.system import Adapter, Windows
 
@@ -15,6 +16,9 @@ CONTROL = r"HKEY_LOCAL_MACHINE\SYSTEM\CurrentControlSet\Control"
 VC_RUNTIME = ("vcruntime140.dll", "vcruntime140_1.dll", "msvcp140.dll")  # those that torch/__init__.py loads
 
 _SOFTWARE = r"HKEY_LOCAL_MACHINE\SOFTWARE\Microsoft"
+_WINDOWS_SDK = r"HKEY_LOCAL_MACHINE\SOFTWARE\WOW6432Node\Microsoft\Microsoft SDKs\Windows\v10.0"
+_VSWHERE_OPTIONS = ("-prerelease", "-products", "*", "-property", "installationPath", "-utf8")
+_VSWHERE_TIMEOUT = 10.0
 _ENVIRONMENTS = {
     "your account's environment variables": r"HKEY_CURRENT_USER\Environment",
     "the system's environment variables": rf"{CONTROL}\Session Manager\Environment",
@@ -91,9 +95,9 @@ def read_displays() -> list[Display]:
         is_present = bool(device) if knows_presence else None
         displays.append(Display(ids[0], adapter, memory if isinstance(memory, int) else 0, is_present))
     # Microsoft's basic driver runs these, and its key names no vendor.
-    return displays + [
-        Display(ids[0], Adapter(ids[1], "", "", "", code or NO_DRIVER), 0, True) for ids, code in present
-    ]
+    for (vendor, pci_id), problem in present:
+        displays.append(Display(vendor, Adapter(pci_id, "", "", problem=problem or NO_DRIVER), present=True))
+    return displays
 
 
 def _drivers() -> Iterator[dict[str, Any]]:
@@ -132,7 +136,24 @@ def read_windows(environ: Mapping[str, str]) -> Windows:
 
 
 def _lacking_build_tools(environ: Mapping[str, str]) -> Iterator[str]:
-    yield from ()
+    """What Triton's compiler needs and would not find, looked for as in triton-windows' `windows_utils.py`."""
+    programs = [Path(environ[name]) for name in ("PROGRAMFILES(X86)", "PROGRAMW6432") if name in environ]
+    if not any(any(folder.glob("Tools/MSVC/*/include/vcruntime.h")) for folder in _msvc_folders(programs, environ)):
+        yield "MSVC"
+    registered = values(_WINDOWS_SDK).get("InstallationFolder")
+    kits = [environ.get("WINDOWSSDKDIR"), registered, *(folder / "Windows Kits/10" for folder in programs)]
+    if not any(any(Path(kit).glob("Include/*/ucrt/stdlib.h")) for kit in kits if kit):
+        yield "the Windows SDK"
+
+
+def _msvc_folders(programs: list[Path], environ: Mapping[str, str]) -> Iterator[Path]:
+    if "VCINSTALLDIR" in environ:
+        yield Path(environ["VCINSTALLDIR"])
+    for studio in (folder / "Microsoft Visual Studio" for folder in programs):
+        yield from studio.glob("*/*/VC")
+        if (vswhere := studio / "Installer/vswhere.exe").exists():  # it knows those on other drives
+            done = run([vswhere, *_VSWHERE_OPTIONS], timeout=_VSWHERE_TIMEOUT)
+            yield from (Path(line, "VC") for line in done.stdout.splitlines())
 
 
 def read_setters(names: Collection[str]) -> dict[str, tuple[str, ...]]:
