@@ -24,6 +24,8 @@ COMMANDS = {
     "add": "add packages to an environment, keeping CUDA out",
     "uninstall": "take packages that you added out of an environment",
     "adopt": "take a working ROCm venv under the guard, reinstalling nothing",
+    "start": "start an environment's application",
+    "shell": "open a shell in an environment",
     "run": "run a command in an environment",
     "list": "list the environments",
     "profiles": "list the applications that have a profile",
@@ -102,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (RocmenvError, OSError) as caught:
         error = caught if isinstance(caught, RocmenvError) else _from_os_error(caught)
-        show_error(error, as_json="--json" in arguments and arguments[0] != "run")
+        show_error(error, as_json="--json" in arguments and arguments[0] not in ("run", "start"))
         return error.exit_code
     except Exception:
         import traceback  # noqa: PLC0415

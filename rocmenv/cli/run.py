@@ -33,7 +33,11 @@ def execute(args: argparse.Namespace) -> int:
         del command[0]
     if not command:
         raise UsageError("usage", "There is no command to run.", "Write it like `rocmenv run ENV -- python`.")
-    link = locate(None if typed == "--" else typed)
+    return run_in(locate(None if typed == "--" else typed), command, verbose=args.verbose)
+
+
+def run_in(link: Path, command: list[str], *, verbose: bool) -> int:
+    """Hand this process over to a command, with the environment's variables."""
     venv = link.resolve()
     if not (venv / "bin").is_dir():
         raise UsageError(
@@ -45,7 +49,7 @@ def execute(args: argparse.Namespace) -> int:
         os.set_inheritable(held, True)
     if receipt := _readable_receipt(venv):
         _warn(link, venv, receipt)
-    if args.verbose:
+    if verbose:
         tell(f"Running {shlex.join(command)} in {venv}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

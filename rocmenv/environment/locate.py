@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from rocmenv.base.errors import RocmenvError, UsageError
@@ -11,6 +12,8 @@ from rocmenv.base.files import data_dir
 from rocmenv.base.venv import Venv
 from rocmenv.environment.environment import Environment, link_of
 from rocmenv.environment.receipt import Receipt, read_receipt
+
+_VENV_NAMES = (".venv", "venv")
 
 
 def named_folder() -> Path:
@@ -34,8 +37,44 @@ def name_of(path: Path) -> str:
 
 
 def default_environment() -> Path | None:
-    choices = (os.environ.get("VIRTUAL_ENV"), ".venv", "venv")
-    return next((followed(path) for path in map(typed_path, filter(None, choices)) if path.is_dir()), None)
+    """The active venv, or that of this folder, of the project around it, or of the checkout around it."""
+    choices = (os.environ.get("VIRTUAL_ENV"), *_VENV_NAMES)
+    found = next((path for path in map(typed_path, filter(None, choices)) if path.is_dir()), None)
+    here = Path.cwd().resolve()
+    if found := found or _venv_above(here):
+        return followed(found)
+    inside = (path for path, receipt in _receipts() if receipt.checkout and here.is_relative_to(receipt.checkout))
+    return _only(list(inside), "This checkout")
+
+
+def _venv_above(here: Path) -> Path | None:
+    """The search ends at a project's top, and passes over another user's venv, which could hold anything."""
+    for folder in (here, *here.parents):
+        venvs = (folder / name for name in _VENV_NAMES if Venv(folder / name).is_venv)
+        if (found := next(venvs, None)) and found.lstat().st_uid == here.stat().st_uid:
+            return found
+        if any(os.path.exists(folder / name) for name in (".git", "pyproject.toml")):
+            break
+    return None
+
+
+def _receipts() -> Iterator[tuple[Path, Receipt]]:
+    for environment in known_environments():
+        with contextlib.suppress(RocmenvError, OSError):
+            yield environment.path, own_receipt(environment)
+
+
+def _clones_of(name: str) -> list[Path]:
+    """The environments of the user's own clones of an application."""
+    clones = ((path, receipt) for path, receipt in _receipts() if receipt.checkout)
+    return [path for path, receipt in clones if named_path(receipt.app) == named_path(name)]
+
+
+def _only(paths: list[Path], owner: str) -> Path | None:
+    if len(paths) > 1:
+        listed = ", ".join(map(name_of, paths))
+        raise UsageError("ambiguous-environment", f"{owner} has several environments: {listed}.", "Name one of them.")
+    return paths[0] if paths else None
 
 
 def followed(path: Path) -> Path:
@@ -56,7 +95,7 @@ def locate(typed: str | None, *, even_deleted: bool = False) -> Path:
     if not typed:
         if found := default_environment():
             return found
-        summary = "No venv is active, and there is no .venv or venv in this folder."
+        summary = "No venv is active, and there is no .venv or venv in this folder or its project."
         raise UsageError("no-environment", summary, "Name one; `rocmenv list` shows them.")
     is_name = "/" not in typed and typed[0].isalnum() and not Venv(Path(typed)).is_venv
     exists = _has_traces if even_deleted else os.path.lexists
@@ -65,6 +104,9 @@ def locate(typed: str | None, *, even_deleted: bool = False) -> Path:
     path = typed_path(typed)
     if not Venv(path).is_venv and exists(path / ".venv"):
         return followed(path.resolve() / ".venv")
+    # Not for a removal, where a name typed twice would take a second environment.
+    if is_name and not (even_deleted or Venv(path).is_conda) and (clone := _only(_clones_of(typed), typed)):
+        return clone
     if not exists(path) or path.is_file():
         raise UsageError("unknown-environment", f"There is no environment {typed}.", "`rocmenv list` shows them.")
     return followed(path)

@@ -55,6 +55,14 @@ class Setting(Struct, frozen=True, kw_only=True):
         return {"on": self.env, "untried": {}, "failed": self.env_if_failed}[self.state]
 
 
+class StartCommand(Struct, frozen=True):
+    """A profile's [[start]] entry, with its placeholders filled."""
+
+    command: tuple[str, ...] = ()  # empty if there is nothing to start
+    cwd: str = ""
+    url: str = ""
+
+
 class Receipt(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     path: str = ""  # where it was made; its scripts work nowhere else
@@ -87,6 +95,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     checks: tuple[Check, ...] = ()
     status: Status = "unverified"
     next_steps: tuple[str, ...] = ()
+    start: StartCommand | None = None  # None: the receipt is older than this field, so the profile must say
     previous: str = ""  # in format 1, the copy that `rollback` returns to
 
     @property

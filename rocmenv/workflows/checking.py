@@ -26,6 +26,7 @@ from rocmenv.session import Session
 from rocmenv.verify.runner import Verification, not_run, verify
 from rocmenv.verify.selection import Affected, still_valid
 from rocmenv.workflows.result import SetupResult, result_of
+from rocmenv.workflows.starts import filled_start
 from rocmenv.workflows.state import (
     GPU_ABSENT,
     SetupOptions,
@@ -71,8 +72,9 @@ def run_checks(
     else:
         receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, session), "--no-verify"))
     receipt = with_warnings(replace(receipt, status=_status(receipt.checks)), session.catalog)
-    steps = next_steps(app, receipt_context(path, path, receipt, session)) if app else ()
-    return replace(receipt, next_steps=steps)
+    context = receipt_context(path, path, receipt, session)
+    steps = next_steps(app, context) if app else ()
+    return replace(receipt, next_steps=steps, start=filled_start(app, context))
 
 
 def _verification(venv: Path, receipt: Receipt, app: Profile | None, session: Session) -> Verification:

@@ -173,7 +173,7 @@ def _relocated(environment: Environment, receipt: Receipt, store: Path) -> Recei
     write_hook(venv, receipt)
     own_files = {name: digest for name, digest in own_files.items() if Path(name).name not in HOOK_FILES}
     steps = tuple(with_path(step, [link_of(built_at)], venv) for step in receipt.next_steps)
-    receipt = replace(receipt, format=FORMAT, path=str(venv), own_files=own_files, next_steps=steps)
+    receipt = replace(receipt, format=FORMAT, path=str(venv), own_files=own_files, next_steps=steps, start=None)
     write_receipt(venv, receipt)
     register(venv)
     return receipt

@@ -2,6 +2,7 @@
 
 import ast
 import codecs
+import re
 import shlex
 
 import pytest
@@ -22,7 +23,7 @@ SHIPPED_APPS = Profiles((SHIPPED,))
 def test_a_shipped_profile_is_complete(name, catalog):
     app = SHIPPED_APPS[name]
     assert app.source and app.checks
-    assert any("rocmenv run ${env}" in command for step in app.steps for command in step.commands)
+    assert any(re.search(r"rocmenv (run|start) \$\{env\}", command) for step in app.steps for command in step.commands)
     for check in app.checks:
         ast.parse(check.script, feature_version=(3, 8))
     for file in (file for file in app.files if file.path.endswith(".py")):

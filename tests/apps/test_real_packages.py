@@ -129,6 +129,6 @@ def test_it_is_installed_and_its_check_passes_on_the_cpu(setup, rocmenv, index, 
     result = setup(RUN_ON_CPU[subject], "--gpu", "cpu", "--python", standin.PYTHON, *torch).ok()
     checks = {check["id"]: check for check in result.data["checks"]}
     assert {checks[check.id]["status"] for check in app.checks} == {"passed"}
-    assert any(line.startswith("  ") and "rocmenv run" in line for line in result.data["next_steps"])
+    assert any(line.startswith("  ") and "rocmenv " in line for line in result.data["next_steps"])
     assert agrees_with_record("run", subject, "said", checks[app.checks[0].id]["detail"])
     rocmenv("remove", app.name, "--yes").ok()
