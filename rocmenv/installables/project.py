@@ -11,9 +11,11 @@ from rocmenv.installables.application import Application
 from rocmenv.installables.base import Installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.profile import own_extras
+from rocmenv.projects.code import code_folders
 from rocmenv.projects.project import Project
 from rocmenv.projects.pyproject import REQUIREMENTS_FILE, checkout_profile, is_project, package_profile
 from rocmenv.projects.reader import Reader, read_requirement_lines
+from rocmenv.projects.undeclared import with_undeclared
 from rocmenv.session import Session
 
 
@@ -41,6 +43,7 @@ def _open_folder(path: Path, goal: Goal, session: Session) -> Installable:
 
 
 def _installable(project: Project, goal: Goal, session: Session) -> Installable:
+    project = with_undeclared(project, code_folders(goal.request))
     recipe = project.recipe
     if not (recipe.requirements or recipe.projects or recipe.changes):
         summary = f"{project.release.name} lists nothing to install on this system."
