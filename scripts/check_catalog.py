@@ -121,8 +121,8 @@ class IndexCheck:
     def _files(self, name: str, version: str = "") -> list[IndexFile]:
         files = [file for file in self._client.files(self._mirrored, name) if not file.yanked]
         if version:
-            return [file for file in files if file.suits_linux and Version(file.version) == Version(version)]
-        return [file for file in files if file.suits_linux or not file.is_wheel]
+            return [file for file in files if file.suits_platform and Version(file.version) == Version(version)]
+        return [file for file in files if file.suits_platform or not file.is_wheel]
 
 
 def _change(what: str, catalogued: str, found: str) -> Iterator[str]:

@@ -5,10 +5,11 @@ from functools import cached_property
 from pathlib import Path
 
 from rocmenv.base.files import config_dir
+from rocmenv.base.system import SYSTEM
 from rocmenv.catalog.builds import Bitsandbytes, Builds, load_bitsandbytes, load_builds
 from rocmenv.catalog.faults import Fault, load_faults
 from rocmenv.catalog.gpus import GpuTarget, KnownBad, load_known_bad, load_targets
-from rocmenv.catalog.load import SHIPPED
+from rocmenv.catalog.load import SHIPPED_FOR
 from rocmenv.catalog.profiles import Profiles
 from rocmenv.catalog.rules import Rules, load_rules
 from rocmenv.catalog.settings import RunSetting, load_run_settings
@@ -17,7 +18,7 @@ from rocmenv.catalog.stacks import Stack, StackTables
 
 class Catalog:
     def __init__(self, folders: tuple[Path, ...] | None = None) -> None:
-        self.folders = folders or (SHIPPED, config_dir() / "profiles")
+        self.folders = folders or (*SHIPPED_FOR[SYSTEM], config_dir() / "profiles")
 
     @cached_property
     def targets(self) -> dict[str, GpuTarget]:

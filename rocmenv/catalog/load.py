@@ -13,6 +13,7 @@ from rocmenv.base.text import convert, read_toml
 
 T = TypeVar("T")
 SHIPPED = Path(__file__).parent.parent / "profiles"
+SHIPPED_FOR = {"linux": (SHIPPED,), "windows": (SHIPPED, SHIPPED / "windows")}
 
 _NUMBER = r"\d{1,4}(\.\d{1,4}){1,3}"
 Number = Annotated[str, Meta(pattern=rf"^{_NUMBER}$")]

@@ -19,7 +19,7 @@ from rocmenv.catalog.load import (
     Variable,
 )
 
-Action = Literal["keep", "swap", "drop", "build"]
+Action = Literal["keep", "swap", "drop", "build", "stop"]
 GROUPS = ("family", "triton", "cuda_runtime", "cuda_library", "harmless_cuda_binary", "cuda_url")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from rocmenv.base.requirements import minor_of
+from rocmenv.base.system import System
 from rocmenv.catalog.load import CatalogFile, Gfx, Number, Sourced, Table, Url
 
 # bundled: ROCm is inside torch's wheel. all-devices: torch needs the SDK's wheels for every GPU.
@@ -50,6 +51,7 @@ class Stack(Struct, frozen=True, kw_only=True):
     nightly_index: str = ""
     free_threaded: tuple[str, ...] = ()  # further Pythons, such as "3.14t", used only on request
     python_preference: tuple[str, ...] = ()  # best first
+    system: System = "linux"
     adopted: tuple[AdoptedPackage, ...] = ()  # `index` serves only what these lack, and may be empty
 
     @property
@@ -83,6 +85,8 @@ class Channel(Sourced, frozen=True, kw_only=True):
     glibc: Number | None = None
     targets: str | None = None
     pythons: tuple[Python, ...] | None = None  # of the release's, it builds only these
+    system: System = "linux"
+    enabled: bool = True
 
 
 class TargetSet(Sourced, frozen=True, kw_only=True):
@@ -146,7 +150,8 @@ class StackTables:
             hint = "Add its ROCm version to the `rocm` list of its [torch] table."
             raise self._file.error("stack", name, "", "There is no such stack", hint)
         overrides = {name: self._overrides.get(name, StackOverride()) for name in pairs}
-        return tuple(self._join(*pairs[name], override) for name, override in overrides.items() if override.enabled)
+        served = (name for name, (_, rocm) in pairs.items() if self._channels[self._rocms[rocm].channel].enabled)
+        return tuple(self._join(*pairs[name], overrides[name]) for name in served if overrides[name].enabled)
 
     def _check_references(self) -> None:
         self._file.check_version_names("torch", self._torches)
@@ -190,6 +195,7 @@ class StackTables:
             download_mb=rocm.download_mb,
             installed_mb=rocm.installed_mb,
             documented=torch.documented and rocm.documented,
+            system=channel.system,
         )
 
 

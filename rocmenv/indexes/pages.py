@@ -37,7 +37,7 @@ class IndexFile(Struct, frozen=True, kw_only=True):
         return parse_wheel_filename(self.filename)[3] if self.is_wheel else frozenset()
 
     @property
-    def suits_linux(self) -> bool:
+    def suits_platform(self) -> bool:
         """Whether it is a wheel for the platform that environments are built for, under some Python."""
         return PLATFORM.supports(self.wheel_tags)
 

@@ -45,7 +45,7 @@ def releases(client: IndexClient, name: str, specifier: str = "") -> Iterator[Re
 def choose_releases(files: Sequence[IndexFile], wanted: SpecifierSet) -> list[IndexFile]:
     """One file for each release. As with pip, a yanked one needs an exact pin, and a pre-release a lack of others."""
     pinned = any(part.operator in ("==", "===") and not part.version.endswith(".*") for part in wanted)
-    usable = (file for file in files if (file.suits_linux or not file.is_wheel) and (pinned or not file.yanked))
+    usable = (file for file in files if (file.suits_platform or not file.is_wheel) and (pinned or not file.yanked))
     best = {Version(file.version): file for file in sorted(usable, key=_preference)}
     matching = list(wanted.filter(best)) or list(wanted.filter(best, prereleases=True))
     return [best[version] for version in sorted(matching, reverse=True)]

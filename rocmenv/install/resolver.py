@@ -189,6 +189,8 @@ class ResolverState:
         if decision is None:
             if self._rules.is_family(name) and name not in stack.root_requirements():
                 self.from_stack.append(name)
+        elif decision.action == "stop":
+            raise RocmenvError("unsupported", f"{name} is required. {decision.reason}", decision.instead)
         elif decision.build:
             self._add_build(decision.build)
         elif _needs_own_index(decision) and name not in self._rules.triton_names:
@@ -295,7 +297,7 @@ def _changes(resolution: Resolution, state: ResolverState, requesters: Requester
             yield Change(name, "translate", f"A CUDA build was pinned. {stack[name].version} takes its place.", who)
         elif name in state.served_by:
             yield Change(name, "swap", f"{state.served_by[name]} owns the same files, and takes its place.", who)
-        elif decision is None or (decision.action == "keep" and name not in stack):
+        elif decision is None or decision.action == "stop" or (decision.action == "keep" and name not in stack):
             continue
         elif decision.action == "keep":
             yield Change(name, "swap", f"{stack[name].version} takes the place of PyPI's. {decision.reason}", who)

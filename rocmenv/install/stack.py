@@ -47,7 +47,7 @@ class StackIndex:
 
     def owns(self, name: str) -> bool:
         """Whether only the stack's index may serve this package."""
-        return self._rules.is_family(name) or (name in self._rules.triton_names and self._stack.layout != "cpu")
+        return self._rules.is_family(name) or (name in self._rules.triton_names and bool(self._stack.triton))
 
     def serves(self, text: str, index: str = "") -> bool:
         """Whether an index has this requirement. From now on, `index` takes the stack's place for that package."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import minor_of, parse_requirements
+from rocmenv.base.system import SYSTEM
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.rules import Rules
 from rocmenv.catalog.stacks import AdoptedPackage, Stack
@@ -34,6 +35,7 @@ def adopted_stack(installed: Sequence[Distribution], torch: Torch, rocm: str, py
         torch=release,
         rocm=rocm,
         local=local,
+        system=SYSTEM,
         hip=minor_of(torch.hip),
         index="",
         layout="per-gpu" if torch.device_packages else "all-devices" if "rocm-sdk-core" in versions else "bundled",

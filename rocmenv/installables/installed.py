@@ -72,7 +72,10 @@ def users_packages(
     added = without(added, overwritten)
     theirs -= names_in(added) | names_in(adding) | removing | overwritten
     chosen = [found for name, found in installed.items() if name in theirs and not _is_of_a_stack(name, session)]
-    companions = tuple(name for name in COMPANIONS if name in theirs and name in installed)
+    # Where torch brings no Triton, the user may have installed one.
+    has_triton = not receipt or receipt.candidate.stack.triton
+    optional = (*COMPANIONS, *(() if has_triton else session.catalog.rules.triton_names[:1]))
+    companions = tuple(name for name in optional if name in theirs and name in installed)
     kept = Kept()
     if chosen:
         others = [line for name in installed.keys() - theirs - removing for line in installed[name].requires]

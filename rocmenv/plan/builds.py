@@ -79,6 +79,8 @@ def reject_unsupported(spec: BuildSpec) -> None:
 
 def _problem(spec: BuildSpec) -> str:
     recipe, stack = spec.recipe, spec.stack
+    if stack.system == "windows":
+        return "on Windows, only under WSL2"
     if recipe.backend == "vulkan":
         return ""
     if not spec.targets or not stack.hip:

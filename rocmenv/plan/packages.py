@@ -20,6 +20,7 @@ class Decision(Struct, frozen=True, kw_only=True):
 
     action: Action
     reason: str  # with what is lost, and what to use instead
+    instead: str = ""  # for "stop", the way forward
     replacement: str = ""  # a requirement, for "swap"
     from_stack_index: bool = False  # of the replacement, or of the package itself where it is kept
     index: str = ""  # likewise for another index, before any mirror is applied
@@ -53,6 +54,8 @@ def _by_rule(catalog: Catalog, candidate: Candidate, rule: PackageRule, *, asked
     if build and (obstacle := build_obstacle(catalog, candidate, build)):
         reason = f"PyPI's build is for CUDA, and it {obstacle}"
         return Decision(action="drop", reason=_explained(reason, rule.loses, rule.unbuilt or rule.instead))
+    if chosen.action == "stop":
+        return Decision(action="stop", reason=_explained(chosen.reason), instead=f"Use {chosen.instead}.")
     return Decision(
         action=chosen.action,
         reason=_explained(chosen.reason) if build else _explained(chosen.reason, chosen.loses, chosen.instead),

@@ -76,6 +76,8 @@ def _gpu(catalog: Catalog, target: str) -> GpuTarget:
 
 def _override_targets(catalog: Catalog, stack: Stack, targets: tuple[str, ...]) -> Iterator[str]:
     """The targets that the override could name. It applies to every GPU, so each must be able to run as that one."""
+    if stack.system == "windows":  # its runtime does not read the variable
+        return iter(())
     allowed = [(target, *_gpu(catalog, target).overrides) for target in targets]
     return (other for other in allowed[0] if has_kernels(stack, other) and all(other in each for each in allowed))
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import replace_file
+from rocmenv.base.system import SYSTEM
 from rocmenv.base.venv import Venv
 from rocmenv.builds.compile import glibc_allows
 from rocmenv.catalog.profile_schema import Profile
@@ -176,6 +177,9 @@ def _select_hardware(
     tool: LockMetadata, gpu: str | None, previous: Receipt | None, session: Session
 ) -> tuple[Hardware, bool]:
     """The lock's GPUs, all of them whichever this machine has, and whether they count as named by the user."""
+    if (system := tool.candidate.stack.system) != SYSTEM:
+        summary = f"The lock's wheels are for {system.title()}, and this is {SYSTEM.title()}."
+        raise RocmenvError("lock-for-other-system", summary, "Set up from the requirements here, and lock that.")
     if gpu is None and not session.machine.selected:
         was_named = previous and previous.explicit_gpu and set(previous.hardware.targets) == set(tool.gpus)
         if not tool.gpus or was_named:

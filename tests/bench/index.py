@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.load import SHIPPED
+from rocmenv.catalog.load import SHIPPED_FOR
 from rocmenv.config.config import IndexConfig
 from tests.bench import index_pypi, index_stacks
 from tests.bench.index_files import Generated, OnDisk, name_and_version
@@ -29,21 +29,21 @@ _JSON = "application/vnd.pypi.simple.v1+json"
 
 
 @cache
-def shipped_stacks():
-    return Catalog((SHIPPED,)).stacks
+def shipped_stacks(system="linux"):
+    return Catalog(SHIPPED_FOR[system]).stacks
 
 
 class BenchIndex(Server):
     """`https://HOST/PATH` of the catalog is served at `/HOST/PATH`. Use it as a context manager.
 
     With `real_pypi`, its PyPI passes on the real one's packages in place of small copies.
-    Methods that take a stack take a `Stack` or its name.
+    Its stacks are those of `system`. Methods that take a stack take a `Stack` or its name.
     """
 
-    def __init__(self, *, real_pypi=False, stacks=None, pep658=True, **options):
+    def __init__(self, *, real_pypi=False, stacks=None, pep658=True, system="linux", **options):
         super().__init__(**options)
-        self.real_pypi, self.pep658 = real_pypi, pep658
-        self.stacks = list(shipped_stacks() if stacks is None else stacks)
+        self.real_pypi, self.pep658, self.system = real_pypi, pep658, system
+        self.stacks = list(shipped_stacks(system) if stacks is None else stacks)
         self._generated, self._published, self._removed = {}, defaultdict(dict), set()
         self._linked = {}
         self._generating = threading.Lock()
@@ -184,12 +184,13 @@ class BenchIndex(Server):
                     self._generated[root][name_of_file][file.filename] = file
             projects = self._generated[root]
         if root == _PYPI and name not in projects and (self.real_pypi or name in index_pypi.REAL):
-            return forwarded(name)
+            return forwarded(name, self.system)
         return forwarded(name) if projects and name == "setuptools" else projects.get(name, {})
 
     def _generate(self, root):
         if root == _PYPI:
-            files = [*index_pypi.inventions(), *([] if self.real_pypi else index_pypi.imitations(shipped_stacks()))]
+            copies = [] if self.real_pypi else index_pypi.imitations(shipped_stacks(), self.system)
+            files = [*index_pypi.inventions(), *copies]
         else:
             files = [file for stack in self.stacks if self._root(stack) == root for file in _stack_files(stack)]
         return ((canonicalize_name(file.package.name), file) for file in files)

@@ -1,12 +1,14 @@
 """The made-up PyPI. Most of it is bait: each package is a way in which a CUDA build gets into a venv."""
 
 import re
+from dataclasses import replace
 
 from tests.bench.index_files import Generated
 from tests.bench.index_stacks import MIRRORED, torch_files
 from tests.bench.wheels import Package
 
 LINUX = "py3-none-manylinux_2_17_x86_64"
+_WINDOWS = "py3-none-win_amd64"
 NEWER_THAN_MIRRORED = "99.0"
 # These always come from the real PyPI, so that sdists really build.
 REAL = frozenset({"pip", "setuptools", "wheel", "packaging"})
@@ -28,7 +30,7 @@ def is_cuda(name):
     return bool(_CUDA.fullmatch(name))
 
 
-def imitations(stacks):
+def imitations(stacks, system="linux"):
     """Small copies of packages that the real PyPI has."""
     newest = {"torch": "2.16.0", "torchvision": "0.31.0", "torchaudio": "2.16.0", "triton": "3.10.0"}
     releases = {stack.torch: {**stack.companions, "torch": stack.torch} for stack in stacks}
@@ -46,7 +48,17 @@ def imitations(stacks):
         Package("pytorch-triton-rocm", "2.1.0", tag=LINUX),
         *(Package("bitsandbytes", version, ["torch>=2.4", "numpy"], tag=LINUX) for version in ("0.48.2", "0.50.2")),
     ]
+    if system == "windows":  # there PyPI's torch is for the CPU, and only triton-windows has wheels
+        on_linux_only = ("triton", "triton-rocm", "pytorch-triton-rocm", *_RUNTIME)
+        packages = [_for_windows(package) for package in packages if package.name not in on_linux_only]
+        packages += [Package("triton-windows", f"3.{minor}.0.post29", tag=_WINDOWS) for minor in (6, 7, 8)]
     return [Generated(package) for package in packages]
+
+
+def _for_windows(package):
+    if package.name == "torch":
+        package = replace(package, requires=["filelock"], files=torch_files(f"{package.version}+cpu"))
+    return replace(package, tag=_WINDOWS) if package.tag == LINUX else package
 
 
 def inventions():

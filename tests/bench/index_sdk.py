@@ -17,6 +17,9 @@ CORE_SCRIPTS = (
 # Under their sonames only: a wheel holds no links.
 _CORE_LIBRARIES = ("libamdhip64.so.7", "libhsa-runtime64.so.1", "libamd_comgr.so.3", "librocdxg.so.1")
 _MATH_LIBRARIES = ("libhipblas.so.3", "libhipblaslt.so.1", "librocblas.so.5", "libMIOpen.so.1")
+_WINDOWS_SCRIPTS = ("amdclang", "amdclang++", "amdclang-cl", "hipcc", "hipconfig", "hipInfo", "offload-arch")
+_CORE_DLLS = ("amdhip64_7.dll", "amd_comgr.dll")
+_MATH_DLLS = ("hipblas.dll", "libhipblaslt.dll", "rocblas.dll", "MIOpen.dll")
 _RUNTIME = Path(__file__).with_name("sdk_runtime.py").read_text()
 _SETUP = """import os
 
@@ -41,13 +44,16 @@ def sdk_of(stack):
     version = stack.rocm if stack.layout == "per-gpu" else f"{stack.rocm}.0"
 
     def wheel(part, files, requires=(), **fields):
-        return Package(f"rocm-sdk-{part}", version, requires, files, SDK_TAG, metadata_version="2.4", **fields)
+        return Package(f"rocm-sdk-{part}", version, requires, files, tag, metadata_version="2.4", **fields)
 
+    on_windows = stack.system == "windows"
+    tag, scripts = ("py3-none-win_amd64", _WINDOWS_SCRIPTS) if on_windows else (SDK_TAG, CORE_SCRIPTS)
+    core, math = (_CORE_DLLS, _MATH_DLLS) if on_windows else (_CORE_LIBRARIES, _MATH_LIBRARIES)
     libraries = [f"rocm-sdk-libraries=={version}"]
     return [
         _rocm(version, stack.math_targets),
-        wheel("core", _runtime("core", _CORE_LIBRARIES), scripts=dict.fromkeys(CORE_SCRIPTS, "rocm_sdk:tool")),
-        wheel("libraries", _runtime("libraries", _MATH_LIBRARIES)),
+        wheel("core", _runtime("core", core), scripts=dict.fromkeys(scripts, "rocm_sdk:tool")),
+        wheel("libraries", _runtime("libraries", math)),
         wheel("devel", devel_files()),
         *(wheel(f"device-{gfx}", _device(gfx, version), libraries) for gfx in stack.math_targets),
     ]
@@ -91,7 +97,7 @@ def _rocm(version, targets):
 
 def _runtime(part, sonames):
     packages = {f"rocm_sdk_{part}/__init__.py": "", f"_rocm_sdk_{part}/__init__.py": ""}
-    return packages | {f"_rocm_sdk_{part}/lib/{soname}": soname for soname in sonames}
+    return packages | {f"_rocm_sdk_{part}/{'bin' if name.endswith('.dll') else 'lib'}/{name}": name for name in sonames}
 
 
 def _device(gfx, version):

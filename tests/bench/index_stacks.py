@@ -162,5 +162,7 @@ def _triton_version(stack):
 
 def _tag(stack, python):
     abi = "cp" + python.replace(".", "")
+    if stack.system == "windows":
+        return f"{abi.removesuffix('t')}-{abi}-win_amd64"
     untagged = stack.layout == "per-gpu" or stack.glibc == "2.17"
     return f"{abi.removesuffix('t')}-{abi}-{'linux' if untagged else 'manylinux_2_28'}_x86_64"

@@ -15,6 +15,7 @@ import requests
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
+from rocmenv.base.platform import LINUX, WINDOWS
 from rocmenv.config.config import user_sources
 from rocmenv.indexes.http import Transport, with_retries
 from rocmenv.indexes.metadata import fetch_metadata
@@ -74,14 +75,15 @@ class Forwarded(Listed):
 
 
 @cache
-def forwarded(name):
-    """A project's files that Linux can use, by file name."""
+def forwarded(name, system="linux"):
+    """A project's files that a system can use, by file name."""
     path = CACHE / "pages" / hashlib.sha256(f"{UPSTREAM}/{name}".encode()).hexdigest()
     if not path.exists() or time.time() - path.stat().st_mtime > _PAGE_SECONDS:
         replace_file(path, with_retries(lambda: _page(name)))
     url, _, body = path.read_bytes().partition(b"\n")
     files = parse_page(body, url.decode(), name)
-    return {file.filename: Forwarded(file) for file in files if file.suits_linux or not file.is_wheel}
+    platform = {"linux": LINUX, "windows": WINDOWS}[system]
+    return {file.filename: Forwarded(file) for file in files if not file.is_wheel or platform.supports(file.wheel_tags)}
 
 
 def upstream_hosts():

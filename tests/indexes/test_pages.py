@@ -94,7 +94,7 @@ def test_other_json_is_not_a_page(page):
     ],
 )
 def test_which_wheels_suit_linux(platform, suits):
-    assert parse(f'<a href="torch-1.0-1-py3-none-{platform}.whl">')[0].suits_linux is suits
+    assert parse(f'<a href="torch-1.0-1-py3-none-{platform}.whl">')[0].suits_platform is suits
 
 
 def random_files(rng):
