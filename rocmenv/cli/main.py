@@ -39,12 +39,21 @@ COMMANDS = {
     "lock": "write an environment's packages to a pylock.toml",
     "export": "write a rocm extra into a uv project's pyproject.toml",
     "bundle": "gather everything that a machine with no network needs",
+    "completion": "print a script that completes commands, environments and profiles in your shell",
+    "self": "update rocmenv from where it was installed",
 }
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError("usage", f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+
+
+def configure_command(name: str, parser: argparse.ArgumentParser) -> None:
+    module = import_module(f"rocmenv.cli.{name}")
+    module.configure(parser)
+    parser.add_argument("-v", "--verbose", action="store_true", help="show every detail, and uv's own output")
+    parser.set_defaults(execute=module.execute)
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -55,10 +64,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     for name, summary in (chosen or COMMANDS).items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if chosen:
-            module = import_module(f"rocmenv.cli.{name}")
-            module.configure(command)
-            command.add_argument("-v", "--verbose", action="store_true", help="show every detail, and uv's own output")
-            command.set_defaults(execute=module.execute)
+            configure_command(name, command)
     return parser.parse_args(arguments or ["--help"])
 
 

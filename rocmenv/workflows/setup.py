@@ -1,10 +1,12 @@
 """`rocmenv setup`."""
 
+from datetime import date
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocmenv.catalog.age import age_warning
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import FORMAT, Request, read_receipt
 from rocmenv.projects.managers import manager_warnings
@@ -40,5 +42,7 @@ def _set_up(request: Request, path: Path, options: SetupOptions, session: Sessio
     from rocmenv.workflows.from_lock import resolve_lock  # noqa: PLC0415
     from rocmenv.workflows.transaction import change_environment  # noqa: PLC0415
 
+    if request.kind != "lock" and (warning := age_warning(date.today())):
+        session.reporter.note(f"warning: {warning}")
     resolve = resolve_lock if request.kind == "lock" else resolve_request
     return change_environment(environment, partial(resolve, request), options, session)

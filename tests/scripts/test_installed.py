@@ -75,5 +75,24 @@ def test_it_sets_up_the_same_environment(source, snapshot, tmp_path, home):
     assert files_in(package / "verify") == files_in(ROOT / "rocmenv/verify")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["git", "clone"])
+def test_self_update_takes_what_its_source_has_now(kind, snapshot, tmp_path, home):
+    source = git_url(snapshot, None)
+    if kind == "clone":
+        run(["git", "clone", snapshot, source := tmp_path / "clone"], tmp_path)
+    with BenchIndex(real_pypi=True) as index:
+        env = os.environ | index.environ() | {"PYTHONPATH": "", "ROCMENV_SOURCE": str(source)}
+        run(["sh", ROOT / "scripts/bootstrap.sh"], home, env)
+        update = [home / ".local/bin/rocmenv", "self", "update", "--json"]
+        assert json.loads(run(update, home, env))["changed"] is False
+        (snapshot / "rocmenv/__init__.py").write_text('__version__ = "99.0"\n')
+        git_url(snapshot, None)
+        result = json.loads(run(update, home, env))
+        assert (result["version"], result["changed"]) == ("99.0", True)
+        assert not [request for request in index.requests if "/rocmenv" in request.path]
+    assert run([update[0], "--version"], home, env) == "rocmenv 99.0\n"
+
+
 def files_in(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if path.suffix in (".py", ".toml")}
