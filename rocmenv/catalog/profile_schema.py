@@ -152,6 +152,8 @@ class Setting(Conditional, frozen=True, kw_only=True):
     fix: str
     fatal: bool = True  # false: it runs, but not as asked, or nobody knows
     quiet: bool = False  # left out of the list that setup ends with
+    set: dict[str, Value] = {}  # the correction: keys to give these values
+    remove: tuple[str, ...] = ()  # and keys to take out; of `key` itself, only what matches `values`
 
 
 class Profile(Route, frozen=True, kw_only=True):
@@ -159,6 +161,7 @@ class Profile(Route, frozen=True, kw_only=True):
     summary: str
     source: str = ""  # where these facts come from, and how far they were checked
     aliases: tuple[str, ...] = ()
+    config_commands: tuple[str, ...] = ()  # globs on the command lines whose config files `run` judges first
     variants: tuple[Variant, ...] = field(default=(), name="variant")
     refusals: tuple[Unsupported, ...] = field(default=(), name="refusal")
     installs: tuple[Install, ...] = field(default=(), name="install")

@@ -17,8 +17,9 @@ from rocmenv.cli.layout import printable
 from rocmenv.cli.options import add_environment_argument, add_source_options, add_yes_option, session_from
 from rocmenv.cli.render import exit_code, finding_lines, plan_lines
 from rocmenv.doctor.context import Repairable
+from rocmenv.doctor.corrections import Correction, correct_config
 from rocmenv.doctor.diagnosis import Facts, diagnose
-from rocmenv.doctor.examine import environment_to_examine, gather, with_config
+from rocmenv.doctor.examine import environment_to_examine, gather, rules_for_config
 from rocmenv.doctor.modified import FILES_MODIFIED
 from rocmenv.doctor.report import read_report, recent_logs, write_report
 from rocmenv.workflows.repair import repair_for, repair_venv, setup_receipt
@@ -36,6 +37,7 @@ class Diagnosis(Struct, frozen=True):
     examined: tuple[str, ...]
     checks: tuple[Check, ...]
     repaired: tuple[str, ...] = ()  # the ids of the findings that --fix removed
+    corrected: Correction | None = None  # the copy of --config that --fix wrote; the findings are then the copy's
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE", help="save the facts, without names or secrets")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--from-report", type=Path, metavar="FILE", help="judge a saved report, not this machine")
-    source.add_argument("--fix", action="store_true", help="show a plan, ask, and repair what lies inside the venv")
+    source.add_argument("--fix", action="store_true", help="repair the venv after asking; correct a copy of --config")
     parser.add_argument("--no-guard", action="store_true", help="with --fix: let later installs replace ROCm again")
     parser.add_argument("--gpu", metavar="gfxNNNN[,...]", help="with --fix: repair for these GPUs, not this machine's")
     add_yes_option(parser)
@@ -67,8 +69,10 @@ def execute(args: argparse.Namespace) -> int:
         write_report(args.report, facts, {} if args.from_report else recent_logs())
         tell(f"Saved {args.report}, without user names, host names, serial numbers or credentials.")
     result = _diagnosis(facts, catalog)
-    if args.fix and venv and _can_repair(facts, result):
-        result = _repaired(args, venv, facts, result, catalog)
+    if args.fix and venv and _can_repair(facts, result, quiet=bool(args.config)):
+        facts, result = _repaired(args, venv, facts, result, catalog)
+    if args.fix and args.config:
+        result = _corrected(args.config, venv, facts, result, catalog)
     show(result, _as_text, as_json=args.json)
     return exit_code(result.findings)
 
@@ -78,30 +82,46 @@ def _facts(args: argparse.Namespace, venv: Path | None, catalog: Catalog) -> Fac
         facts = read_report(args.from_report)
     else:
         facts = gather(venv, catalog, ConsoleReporter(), quick=args.quick)
-    return with_config(facts, args.config, catalog) if args.config else facts
+    if not args.config:
+        return facts
+    return structs.replace(facts, config=rules_for_config(facts, catalog, venv).findings(args.config))
+
+
+def _corrected(config: Path, venv: Path | None, facts: Facts, before: Diagnosis, catalog: Catalog) -> Diagnosis:
+    rules = rules_for_config(facts, catalog, venv)
+    correction = correct_config(config, rules)
+    if not correction:
+        tell(f"No copy was written: there is nothing that --fix can correct in {config}.")
+        return before
+    after = diagnose(structs.replace(facts, config=rules.findings(Path(correction.path))), catalog)
+    return structs.replace(before, findings=after, corrected=correction)
 
 
 def _diagnosis(facts: Facts, catalog: Catalog) -> Diagnosis:
     return Diagnosis(diagnose(facts, catalog), tuple(_examined(facts)), facts.checks)
 
 
-def _repaired(args: argparse.Namespace, venv: Path, facts: Facts, before: Diagnosis, catalog: Catalog) -> Diagnosis:
+def _repaired(
+    args: argparse.Namespace, venv: Path, facts: Facts, before: Diagnosis, catalog: Catalog
+) -> tuple[Facts, Diagnosis]:
     repair(args, venv, facts, before.findings)
-    after = _diagnosis(_facts(args, venv, catalog), catalog)
+    facts = _facts(args, venv, catalog)
+    after = _diagnosis(facts, catalog)
     left = {found.id for found in after.findings}
     if any(found.id == FILES_MODIFIED and isinstance(found, Repairable) for found in after.findings):
         tell("The files that you changed were left as they are. With nothing else to repair, --fix restores them.")
     gone = (found.id for found in before.findings if found.id not in left)
-    return structs.replace(after, repaired=tuple(dict.fromkeys(gone)))
+    return facts, structs.replace(after, repaired=tuple(dict.fromkeys(gone)))
 
 
-def _can_repair(facts: Facts, result: Diagnosis) -> bool:
+def _can_repair(facts: Facts, result: Diagnosis, *, quiet: bool) -> bool:
     if facts.contents and facts.contents.conda:
         tell("Nothing was changed: conda environments are only diagnosed.")
         return False
     # Drift may be meant, so doctor suggests no repair. It stops `lock`, though, whose hint is --fix.
     if not any(isinstance(found, Repairable) or found.id == "environment-drift" for found in result.findings):
-        tell("Nothing was changed: there is nothing that --fix can repair inside this venv.")
+        if not quiet:
+            tell("Nothing was changed: there is nothing that --fix can repair inside this venv.")
         return False
     return True
 
@@ -120,11 +140,14 @@ def _examined(facts: Facts) -> Iterator[str]:
 
 
 def _as_text(result: Diagnosis) -> Iterator[str]:
+    yield from map(printable, result.corrected.diff if result.corrected else ())
     for found in result.findings:
         yield from finding_lines(found, f"{found.severity}:")
     yield from map(printable, result.examined)
     if result.repaired:
         yield f"Repaired: {', '.join(result.repaired)}"
+    if result.corrected:
+        yield printable(f"Corrected copy, to use from now on: {result.corrected.path}")
     counts = Counter(found.severity for found in result.findings if found.severity != "info")
     totals = (f"{count} {severity}{'s' if count > 1 else ''}" for severity, count in counts.items())
     yield f"{', '.join(totals) or 'No problems found'}."

@@ -13,6 +13,8 @@ from rocmenv.environment.locate import locate, name_of
 from rocmenv.environment.receipt import Receipt, drift, read_receipt
 from rocmenv.environment.variables import environ_for, pci_ids
 
+_CONFIG_SUFFIXES = (".yml", ".yaml", ".json", ".toml")
+
 
 class CommandNotFoundError(RocmenvError):
     exit_code = 127
@@ -49,6 +51,11 @@ def run_in(link: Path, command: list[str], *, verbose: bool) -> int:
         os.set_inheritable(held, True)
     if receipt := _readable_receipt(venv):
         _warn(link, venv, receipt)
+        configs = [word for word in command if word.lower().endswith(_CONFIG_SUFFIXES) and os.path.isfile(word)]
+        if configs and receipt.app:
+            from rocmenv.cli.config import warn_of_configs  # noqa: PLC0415
+
+            warn_of_configs(name_of(link), venv, receipt, command, configs)
     if verbose:
         tell(f"Running {shlex.join(command)} in {venv}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -19,7 +19,7 @@ from rocmenv.contents.loader import Loader, read_amdsmi, read_libraries
 from rocmenv.contents.models import Contents, Interpreter, ReceiptFacts
 from rocmenv.contents.packages import PackageReader, bitsandbytes_libraries, triton_damage
 from rocmenv.contents.torch import read_torch
-from rocmenv.doctor.config import check_config
+from rocmenv.doctor.config import ConfigRules, config_rules
 from rocmenv.doctor.context import Crashes, DoctorContext
 from rocmenv.doctor.diagnosis import Facts, nvidia_machine
 from rocmenv.doctor.modified import of_stack, read_modified
@@ -98,17 +98,16 @@ def _profile(contents: Contents, catalog: Catalog) -> Profile | None:
     return recorded_profile(catalog.profiles, contents.recorded.app) if contents.recorded else None
 
 
-def with_config(facts: Facts, config: Path, catalog: Catalog) -> Facts:
-    """The facts, with the findings about an application's config file."""
+def rules_for_config(facts: Facts, catalog: Catalog, venv: Path | None) -> ConfigRules:
+    """What an application's config file is judged by. `venv` is None for facts from a report."""
     contents = facts.contents
     if not contents:
         raise UsageError("no-environment", "--config needs an environment to judge it by.", "Name one.")
     installed = {package.name: package.version for package in contents.packages}
     here = tuple(dict.fromkeys(gpu.gfx for gpu in facts.machine.selected))
     targets = contents.recorded.targets if contents.recorded else here
-    app = _profile(contents, catalog)
-    found = check_config(config, catalog, installed, targets, contents.name, app=app, checks=facts.checks)
-    return replace(facts, config=found)
+    app, receipt = _profile(contents, catalog), read_receipt(venv) if venv and contents.recorded else None
+    return config_rules(catalog, installed, targets, contents.name, app=app, receipt=receipt, checks=facts.checks)
 
 
 class ContentsReader:

@@ -9,11 +9,11 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.results import Check, Reporter
 from rocmenv.config.config import load_config
-from rocmenv.doctor.config import config_findings
+from rocmenv.doctor.config import ConfigRules
 from rocmenv.environment.receipt import Request
 from rocmenv.installables.project import open_installable
 from rocmenv.installables.request import Goal
-from rocmenv.plan.conditions import ProfileContext, next_steps, profile_context, profile_files
+from rocmenv.plan.conditions import ProfileContext, applicable, next_steps, profile_context, profile_files
 from rocmenv.plan.models import Hardware, StackRequest
 from rocmenv.session import Session
 from tests.apps.upstreams import EXLLAMAV2_WHEELS, model_vllm
@@ -228,4 +228,4 @@ def test_axolotls_first_run_suits_the_card(catalog, tmp_path, targets, bf16, fp1
     keys = yaml.safe_load(config.read_text())
     assert (keys["bf16"], keys.get("fp16"), keys.get("lora_mlp_kernel")) == (bf16, fp16, None if targets else False)
     assert (tmp_path / "share" / keys["datasets"][0]["path"]).is_file()
-    assert config_findings(config, app, situation) == ()
+    assert ConfigRules(tuple(applicable(app.settings, situation)), situation).findings(config) == ()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.results import Check
-from rocmenv.doctor.config import check_config
+from rocmenv.doctor.config import config_rules
 from tests.apps.upstreams import folder_in
 
 AXOLOTL = {"axolotl": "0.21.0", "transformers": "5.20.1", "torch": "2.14.0+rocm10.1.0"}
@@ -23,7 +23,7 @@ def check(catalog, tmp_path_factory):
 
     def check(text, *, target="gfx1100", installed=AXOLOTL, name="config.yml", env="axolotl", **options):
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return check_config(folder / name, catalog, installed, (target,), env, **options)
+        return config_rules(catalog, installed, (target,), env, **options).findings(folder / name)
 
     return check
 
