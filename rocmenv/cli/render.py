@@ -50,7 +50,7 @@ def show_outcome(outcome: SetupResult, args: argparse.Namespace, session: Sessio
             return _dry_run_lines(_with_card_names(outcome, session), is_setup, args.verbose)
         if args.dry_run and not outcome.error:
             state = f"{outcome.environment} is up to date: {stack_text(outcome)}, {outcome.status}."
-            return [state, "This was a dry run. There is nothing to change."]
+            return [state, *_notes(outcome), "This was a dry run. There is nothing to change."]
         return _result_lines(outcome, is_setup)
 
     show(outcome, as_text, as_json=args.json)
@@ -99,7 +99,8 @@ def _result_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
     if outcome.action != "unchanged" or outcome.error:
         yield from _checks(outcome.checks)
         yield from (f"{assignments(one)} {_TRIED[one.state]}." for one in outcome.settings if one.proved_by)
-        yield from _warnings(warning for warning in outcome.warnings if warning not in outcome.cautions)
+        said = {*outcome.cautions, *(note.text for note in outcome.notes if not outcome.error)}
+        yield from _warnings(warning for warning in outcome.warnings if warning not in said)
     if outcome.error:
         return
     name, activate = shlex.quote(outcome.environment), shlex.quote(f"{outcome.path}/bin/activate")

@@ -80,7 +80,8 @@ class Receipt(Struct, frozen=True, kw_only=True):
     guard: bool = True
     changes: tuple[Change, ...] = ()
     frameworks: tuple[Framework, ...] = ()
-    notes: tuple[Note, ...] = ()
+    notes: tuple[Note, ...] = ()  # of the plan
+    file_notes: tuple[Note, ...] = ()  # of the packages' own files
     env: dict[str, str] = {}  # set on any machine; the settings' variables are among them
     settings: tuple[Setting, ...] = ()
     settings_digest: str = ""  # of the catalog's files that the settings were chosen from

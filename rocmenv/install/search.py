@@ -16,6 +16,7 @@ from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.indexes.releases import torch_builds
 from rocmenv.indexes.wheel_cache import store_folder
+from rocmenv.install.compatible import Mender
 from rocmenv.install.installer import Installer, require_space
 from rocmenv.install.lockfile import version_of
 from rocmenv.install.resolution import Resolution
@@ -41,6 +42,8 @@ class Search:
     refresh: bool = False  # ask the stack's index again, whatever is cached
     require: Callable[[Resolution], None] = lambda resolution: None  # may refuse a stack before its download
     chosen: Callable[[Candidate], Collection[str]] = lambda candidate: ()  # the packages that the user put there
+    mends: bool = False  # hold versions to those that import together, which a profile sees to itself
+    wants_newest: bool = True  # not so when resolving as of an earlier date
 
     def __post_init__(self) -> None:
         self.interpreters = dict(self.interpreters)  # those that uv fetches join this copy
@@ -102,9 +105,18 @@ class Search:
             self.interpreters[candidate.python] = fetch_python(candidate.python, session.uv)
         installer = Installer(session, candidate, self.interpreters.get(candidate.python))
         on_stack = partial(self._start_download, installer)
-        return resolve_candidate(
-            recipe, self.preferences, installer, on_stack, session, refresh=self.refresh, chosen=self.chosen(candidate)
-        )
+        chosen = self.chosen(candidate)
+
+        def resolve(wanted: RequirementSet) -> Resolution:
+            preferred = self.preferences
+            return resolve_candidate(
+                wanted, preferred, installer, on_stack, session, refresh=self.refresh, chosen=chosen
+            )
+
+        if not self.mends:
+            return resolve(recipe)
+        mender = Mender(resolve, recipe, session.index, self.installed, self.preferences, self.wants_newest)
+        return mender.mended(candidate)
 
     def _start_download(self, installer: Installer, resolution: Resolution) -> None:
         self.require(resolution)

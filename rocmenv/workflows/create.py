@@ -24,6 +24,7 @@ from rocmenv.installables.project import open_installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.bitsandbytes import BITSANDBYTES, rerouted
 from rocmenv.plan.models import Candidate, RequirementSet, StackRequest, merge_requirements
+from rocmenv.plan.notes import rule_notes
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_interpreter, installed_pythons, python_version
 from rocmenv.workflows.checking import with_catalog_settings
@@ -134,6 +135,8 @@ def resolve_installable(
         refresh=options.upgrade,
         require=readiness.require,
         chosen=chosen,
+        mends=installable.profile is None and not options.repair,
+        wants_newest=not goal.wishes.as_of,
     )
     resolution = search.resolve_first(
         candidates, requirements, with_torch if rerank and not goal.wishes.torch else None
@@ -228,6 +231,7 @@ def _draft_receipt(installable: Installable, candidate: Candidate, session: Sess
 
 def with_resolution(receipt: Receipt, plan: Resolution, catalog: Catalog) -> Receipt:
     is_same_stack = receipt.candidate.stack == plan.candidate.stack
+    ordinary = {package.name for package in plan.locked if not package.is_direct}
     draft = replace(
         receipt,
         candidate=plan.candidate,
@@ -235,7 +239,7 @@ def with_resolution(receipt: Receipt, plan: Resolution, catalog: Catalog) -> Rec
         guarded=(*plan.stack_names, *plan.builds),
         banned=plan.banned,
         changes=plan.changes,
-        notes=plan.notes,
+        notes=(*plan.notes, *rule_notes(catalog, plan.candidate, plan.changes, ordinary)),
         env=plan.env,
         settings=(),
         checks=(),

@@ -18,6 +18,7 @@ from rocmenv.environment.environment import LOCK_NAME, Environment
 from rocmenv.environment.locate import own_receipt
 from rocmenv.environment.receipt import Receipt, versions_in
 from rocmenv.indexes.wheel_cache import store_folder
+from rocmenv.install.compatible import unfit_for_numpy
 from rocmenv.install.compile import Inputs, compile_lock
 from rocmenv.install.lockfile import needs_build, version_of
 from rocmenv.install.resolution import Resolution, TargetPython
@@ -50,6 +51,8 @@ def propose_addition(adding: RequirementSet, environment: Environment, session: 
     new = _new_packages(adding, replace(present, recipe=recipe), installed, receipt, session)
     names = {package.name for package in new}
     if not new or any(rules.alternatives_to(name) & {*names, *versions} for name in names | names_in(adding)):
+        return None
+    if unfit_for_numpy(replace(present, locked=(*present.locked, *new)), names, session.index):
         return None
     whole = replace(present, locked=(*present.locked, *new), recipe=replace(recipe, projects=present.recipe.projects))
     kept = tuple(name for name in receipt.kept if name not in names_in(adding))

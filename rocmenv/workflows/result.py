@@ -77,7 +77,7 @@ def result_of(
         packages=receipt.packages,
         changes=receipt.changes,
         frameworks=receipt.frameworks,
-        notes=receipt.notes,
+        notes=_notes(receipt),
         difference=(),
         env=shown_variables(link, receipt),
         settings=receipt.settings,
@@ -88,6 +88,14 @@ def result_of(
         next_steps=() if error else receipt.next_steps,
         error=Problem.of(error) if error else None,
     )
+
+
+def _notes(receipt: Receipt) -> tuple[Note, ...]:
+    """One for each package: the plan's, or else what its files tell."""
+    notes: dict[str, Note] = {}
+    for note in (*receipt.notes, *receipt.file_notes):
+        notes.setdefault(note.package, note)
+    return tuple(notes.values())
 
 
 def difference_between(

@@ -2,24 +2,21 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rocmenv.base.cache import cached
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.process import in_background
+from rocmenv.base.results import Note
 from rocmenv.contents.distributions import Distribution, distributions_in
-from rocmenv.contents.packages import cuda_linked
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import own_receipt, register
 from rocmenv.environment.receipt import Receipt, read_receipt, versions_in
 from rocmenv.environment.stage import Stage, new_stage
 from rocmenv.environment.undo import expire
 from rocmenv.install.delta import Delta, delta_between, origins_of
-from rocmenv.install.lockfile import files_of
 from rocmenv.install.resolution import Resolution
 from rocmenv.locks.origins import installed_origins, with_other_files
 from rocmenv.plan.candidates import next_stack
@@ -28,6 +25,7 @@ from rocmenv.session import Session
 from rocmenv.workflows import effects
 from rocmenv.workflows.checking import check_failure, report_unchanged, run_checks
 from rocmenv.workflows.installing import configure, install, outdated_files
+from rocmenv.workflows.notes import BUILT_FOR_CUDA, foreseen_notes, installed_notes
 from rocmenv.workflows.readiness import host_fault
 from rocmenv.workflows.result import Action, SetupResult, difference_between, result_of
 from rocmenv.workflows.settling import announce_move, settled
@@ -116,6 +114,7 @@ def _plan(
     if is_same_python:
         again = _again(proposal, environment.path, installed, ours, options)
     delta = delta_between(installed, ours, proposal.resolution, again)
+    receipt = _with_file_notes(receipt, previous, delta, foreseen_notes(proposal.resolution.only(delta.incoming)))
     cautions = (
         *effects.users_files_warnings(environment, delta, ours),
         *effects.stale_build_warnings(installed, delta, ours),
@@ -153,15 +152,24 @@ def _verify(
     options: SetupOptions,
     session: Session,
 ) -> tuple[Receipt, list[str]]:
-    """The receipt with the results of its checks, and a warning for each new package that is built for CUDA."""
-    cuda_scan = in_background(_cuda_warnings, distributions_in(stage.path), resolution.only(delta.incoming), session)
+    """The receipt with its checks and notes, and a warning for each new package that is built for CUDA."""
+    rules = session.catalog.rules
+    scan = in_background(installed_notes, distributions_in(stage.path), resolution.only(delta.incoming), rules)
     live, checked = stage.environment.path, None if options.repair else previous
-    affected = effects.affected_checks(live, stage.path, checked, receipt, delta, session.catalog.rules)
+    affected = effects.affected_checks(live, stage.path, checked, receipt, delta, rules)
     receipt = replace(receipt, checks=previous.checks if previous else ())
     with contextlib.nullcontext() if affected == "none" else stage.as_venv():
         venv = live if affected == "none" else stage.path
         receipt = run_checks(live, venv, receipt, session, run=options.verify, which=affected)
-    return receipt, cuda_scan.result()
+    notes = scan.result()
+    return _with_file_notes(receipt, previous, delta, notes), [it.text for it in notes if BUILT_FOR_CUDA in it.text]
+
+
+def _with_file_notes(receipt: Receipt, previous: Receipt | None, delta: Delta, new: Iterable[Note]) -> Receipt:
+    """What was read from the files of a package holds for as long as that package stays."""
+    staying = {package.name for package in receipt.packages} - delta.names
+    kept = (note for note in (previous.file_notes if previous else ()) if note.package in staying)
+    return replace(receipt, file_notes=(*kept, *new))
 
 
 def _commit(stage: Stage, resolution: Resolution, previous: Receipt | None, receipt: Receipt) -> list[str]:
@@ -184,15 +192,3 @@ def _advice(failed: Receipt, proposal: Proposal, session: Session) -> str:
         return host_fault(failed, session) or next_stack(failed.candidate, proposal.other_candidates())
     except RocmenvError:
         return ""
-
-
-def _cuda_warnings(arrived: Sequence[Distribution], new: Resolution, session: Session) -> list[str]:
-    rules = session.catalog.rules
-    scan = partial(cuda_linked, arrived, rules)
-    files = (new.locked, new.stack, rules.groups, new.candidate.python)
-    is_fixed = not (new.builds or new.recipe.projects) and all(map(files_of, new.locked))
-    linked = cached("cuda-links", files, dict[str, tuple[str, ...]], scan) if is_fixed else scan()
-    return [
-        f"{name} is built for CUDA: it needs {', '.join(needs)}. Its GPU code cannot run here."
-        for name, needs in linked.items()
-    ]

@@ -19,7 +19,7 @@ FAILS = f"print({MISLEADING!r}); raise SystemExit('rocm, triton and Python 3')"
 
 
 def repository(folder, name, requires=()):
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     project = f"[project]\nname = {name!r}\nversion = '1'\ndependencies = {list(requires)}\n"
     (folder / "pyproject.toml").write_text(project + "[tool.setuptools]\npy-modules = []\n")
     for args in ("init -q", "add .", "-c user.name=a -c user.email=a@a.invalid commit -qm first"):
