@@ -6,6 +6,7 @@ class RocmenvError(Exception):
 
     exit_code = 1
     output = ""  # all that the failed program printed, less credentials; the summary is cut for display
+    retry: tuple[str, ...] = ()  # options with which setup gets further; it ends the hint with the whole command
 
     def __init__(self, id: str, summary: str, hint: str = "") -> None:
         super().__init__(summary)

@@ -65,7 +65,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if chosen:
             configure_command(name, command)
-    return parser.parse_args(arguments or ["--help"])
+    return parser.parse_args(arguments or ["--help"], argparse.Namespace(typed=tuple(arguments)))
 
 
 def _from_os_error(error: OSError) -> RocmenvError:

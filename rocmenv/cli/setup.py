@@ -1,16 +1,23 @@
 """rocmenv setup"""
 
 import argparse
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timezone
 from typing import get_args
 
 from msgspec.structs import replace
 
+from rocmenv.base.errors import RocmenvError
+from rocmenv.cli.console import confirm, tell
 from rocmenv.cli.options import add_source_options, add_yes_option, session_from
 from rocmenv.cli.render import add_change_options, options_from, show_outcome
 from rocmenv.environment.locate import typed_path
 from rocmenv.installables.request import default_link, parse_request
 from rocmenv.plan.models import BitsandbytesChoice
 from rocmenv.workflows.setup import setup
+from rocmenv.workflows.state import COMMIT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,15 +29,57 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--python", default="", metavar="X", help="a version, or an interpreter's path")
     add("--gpu", metavar="gfxNNNN[,...]|cpu", help="build for these GPUs, whatever this machine has")
     add("--rocm", default="", metavar="X", help="a ROCm version, such as 7.2 or 10")
-    add("--torch", default="", metavar="X", help="a torch version, or `nightly`")
+    add("--torch", default="", metavar="X", help="a torch version, or `nightly`; it wins over a project's pin")
+    add("--override", action="append", default=[], metavar="REQUIREMENT", help="wins over every pin; repeatable")
+    add("--no-overrides", action="store_true", help="forget the overrides of earlier runs")
+    add("--as-of", type=_time, metavar="DATE|commit|now", help="take ordinary packages as they were then")
     add("--bitsandbytes", choices=get_args(BitsandbytesChoice), help="where it comes from (default: auto)")
     add("--upgrade", action="store_true", help="move to the newest versions, keeping what you added")
     add_change_options(parser)
     add_source_options(parser)
     add_yes_option(parser)
+    parser.set_defaults(parse=parser.parse_args)
+
+
+def _time(typed: str) -> str:
+    """--as-of as SetupOptions has it. A day lasts to its end, and a time with no zone is in UTC."""
+    text = typed.strip().lower()
+    if text in (COMMIT, "now"):
+        return COMMIT if text == COMMIT else ""
+    try:
+        time = datetime.fromisoformat(text.replace("z", "+00:00") if ":" in text else f"{text}t23:59:59")
+        return f"{time.replace(tzinfo=time.tzinfo or timezone.utc).astimezone(timezone.utc).isoformat()[:19]}Z"
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(f"{typed!r} is not a date such as 2024-03-31, `commit` or `now`") from None
 
 
 def execute(args: argparse.Namespace) -> int:
+    try:
+        return _set_up(args)
+    except RocmenvError as error:
+        if not error.retry:
+            raise
+        typed = [*_without_replaced(args.typed, error.retry), *error.retry]
+        error.hint = f"{error.hint} Run:\n  {shlex.join(['rocmenv', *typed])}"
+        # --yes agrees to what was asked for, and not to other versions than the project's.
+        if args.yes or args.json or not (sys.stdin.isatty() and sys.stderr.isatty()):
+            raise
+        tell(f"error: {error.summary}\nhint: {error.hint}")
+    confirm("Go on with that?", yes=False)
+    return execute(args.parse(typed[1:], argparse.Namespace(typed=tuple(typed))))
+
+
+def _without_replaced(typed: Sequence[str], options: Sequence[str]) -> Iterator[str]:
+    """The typed words, less each option that has one value and gets a new one."""
+    replaced, words = {"--torch", "--python", "--as-of"} & {*options}, iter(typed)
+    for word in words:
+        if word in replaced:
+            next(words, None)
+        elif word.partition("=")[0] not in replaced:
+            yield word
+
+
+def _set_up(args: argparse.Namespace) -> int:
     session = session_from(args)
     request = parse_request(args.what, args.requirement, args.checkout, session)
     options = replace(
@@ -40,6 +89,9 @@ def execute(args: argparse.Namespace) -> int:
         rocm=args.rocm,
         torch=args.torch,
         bitsandbytes=args.bitsandbytes,
+        overrides=tuple(args.override),
+        keep_overrides=not args.no_overrides,
+        as_of=args.as_of,
         upgrade=args.upgrade,
     )
     link = typed_path(args.venv) if args.venv else default_link(request, session)

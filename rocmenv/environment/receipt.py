@@ -32,6 +32,7 @@ class Request(Struct, frozen=True, kw_only=True):
     extras: tuple[str, ...] = ()
     specifier: str = ""
     checkout: str = ""  # the user's own clone, for an application that runs from one
+    also: tuple[str, ...] = ()  # what else was named, as lines of a requirements file
 
 
 class Package(Struct, frozen=True):

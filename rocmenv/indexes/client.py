@@ -18,7 +18,7 @@ from rocmenv.indexes.pages import IndexFile, parse_page
 
 MAX_PAGE_BYTES = 32 << 20
 MAX_PAGE_AGE_SECONDS = 600
-_PAGE_FORMAT = 2  # raise it when `parse_page` accepts other files, since an ETag keeps a parsed page for ever
+_PAGE_FORMAT = 3  # raise it when `parse_page` accepts other files, since an ETag keeps a parsed page for ever
 _PAGE_HEADERS = {
     "Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1",
     "Accept-Encoding": "gzip",

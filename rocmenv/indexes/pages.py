@@ -15,6 +15,7 @@ from rocmenv.base.text import decode
 from rocmenv.indexes.http import split_credentials
 
 _SAFE_FILENAME = re.compile(r"[\w.!+-]{1,239}", re.ASCII)
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", re.ASCII)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -27,6 +28,7 @@ class IndexFile(Struct, frozen=True, kw_only=True):
     requires_python: str = ""
     yanked: bool = False
     has_metadata: bool = False  # served beside the file (PEP 658)
+    uploaded: str = ""  # a time in UTC, to the second; empty where the index gives none
 
     @property
     def is_wheel(self) -> bool:
@@ -51,6 +53,7 @@ class _Link(Struct, rename="kebab"):
     yanked: bool | str | None = None
     core_metadata: bool | dict[str, str] | None = None
     dist_info_metadata: bool | dict[str, str] | None = None
+    upload_time: str | None = None
 
 
 class _JsonPage(Struct):
@@ -74,6 +77,7 @@ class _HtmlPage(HTMLParser):
             metadata = found.get("data-core-metadata", found.get("data-dist-info-metadata", "false"))
             link = _Link(href, hashes={algorithm: digest}, requires_python=found.get("data-requires-python"))
             link.yanked, link.core_metadata = "data-yanked" in found, metadata != "false"
+            link.upload_time = found.get("data-upload-time")
             self.links.append(link)
 
 
@@ -121,4 +125,5 @@ def _file(link: _Link, base: str, name: str) -> IndexFile | None:
         requires_python=link.requires_python or "",
         yanked=link.yanked not in (None, False),
         has_metadata=bool(link.core_metadata or link.dist_info_metadata),
+        uploaded=f"{time[0]}Z" if (time := _TIME.match(link.upload_time or "")) else "",
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -27,14 +27,18 @@ class ReleaseMetadata(Struct, frozen=True):
     provides_extra: tuple[str, ...]
 
 
-def releases(client: IndexClient, name: str, specifier: str = "") -> Iterator[ReleaseMetadata]:
-    """A package's matching releases, newest first. Each one's metadata is fetched only when it is reached."""
+def releases(client: IndexClient, name: str, specifier: str = "", as_of: str = "") -> Iterator[ReleaseMetadata]:
+    """A package's matching releases, newest first. Each one's metadata is fetched only when it is reached.
+
+    With `as_of`, they are those from before that time, if any of them matches.
+    """
     wanted = parse_specifier(specifier)
     files = client.ordinary_files(name)
     if not files:
         summary = f"There is no package named {name} on {without_credentials(client.config.index_url)}."
         raise UsageError("unknown-application", summary, "Check the spelling. `rocmenv profiles` lists known ones.")
-    chosen = choose_releases(files, wanted)
+    older = [file for file in files if file.uploaded <= as_of] if as_of else []
+    chosen = choose_releases(older, wanted) or choose_releases(files, wanted)
     if not chosen:
         newest = ", ".join(file.version for file in choose_releases(files, SpecifierSet())[:_VERSIONS_SHOWN])
         hint = f"The newest are {newest}." if newest else "All of its releases are yanked, or for other systems."
@@ -49,6 +53,12 @@ def choose_releases(files: Sequence[IndexFile], wanted: SpecifierSet) -> list[In
     best = {Version(file.version): file for file in sorted(usable, key=_preference)}
     matching = list(wanted.filter(best)) or list(wanted.filter(best, prereleases=True))
     return [best[version] for version in sorted(matching, reverse=True)]
+
+
+def wheels_for(python: str, files: Iterable[IndexFile]) -> list[IndexFile]:
+    """The wheels of final releases that install on this Python."""
+    final = (file for file in files if not (file.yanked or Version(file.version).is_prerelease))
+    return [file for file in final if PLATFORM.supports(file.wheel_tags, python)]
 
 
 def _preference(file: IndexFile) -> tuple[bool, bool, bool, str]:

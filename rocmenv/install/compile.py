@@ -18,6 +18,7 @@ from rocmenv.config.config import IndexConfig
 from rocmenv.contents.wheels import stub_wheel
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.wheel_cache import StackFile
+from rocmenv.install.as_of import Cutoffs, compile_as_of
 from rocmenv.install.lockfile import files_of, from_table, index_file, lock_text, map_addresses, needs_build
 from rocmenv.install.resolution import Resolution, TargetPython, run_isolated
 from rocmenv.plan.profile import with_mirrors
@@ -36,13 +37,24 @@ class Inputs(Struct, frozen=True, kw_only=True):
     preferences: Mapping[str, str]
 
 
-def compile_lock(target: TargetPython, resolution: Resolution, inputs: Inputs) -> list[Package]:
+def compile_lock(target: TargetPython, resolution: Resolution, inputs: Inputs, client: IndexClient) -> list[Package]:
     """Run `uv pip compile`, and return the packages that it chose, stubs included."""
+    if not (time := resolution.recipe.as_of):
+        return _lock(target, resolution, inputs)
+
+    def with_cutoffs(cutoffs: Cutoffs) -> list[Package]:
+        own = (f"--exclude-newer-package={name}={cutoff or 'false'}" for name, cutoff in cutoffs.items())
+        return _lock(target, resolution, inputs, f"--exclude-newer={time}", *own)
+
+    return compile_as_of(time, resolution.stack, resolution.candidate.python, client, with_cutoffs)
+
+
+def _lock(target: TargetPython, resolution: Resolution, inputs: Inputs, *options: str) -> list[Package]:
     with scratch_folder() as scratch:
         output = scratch / "pylock.toml"
         preferred = [{"name": name, "version": version} for name, version in inputs.preferences.items()]
         output.write_text(lock_text(preferred), encoding="utf-8")
-        _compile(target, resolution, inputs, scratch, "-o", output)
+        _compile(target, resolution, inputs, scratch, "-o", output, *options)
         tables = tomli.loads(output.read_text(encoding="utf-8")).get("packages", [])
         return [map_addresses(from_table(it), "path", lambda path: str((scratch / path).resolve())) for it in tables]
 
@@ -81,9 +93,11 @@ def _compile(target: TargetPython, resolution: Resolution, inputs: Inputs, scrat
     recipe, config = resolution.recipe, target.uv.config
     excluded = [f"{name} @ {stub_wheel(name).as_uri()}" for name in inputs.excluded]
     constraints = (line for line in recipe.constraints if name_of(line) not in inputs.excluded)  # no stub meets one
+    stubbed = {*inputs.excluded, *(file.name for file in inputs.overrides)}
+    overrides = (line for line in recipe.overrides if name_of(line) not in stubbed)
     lists = {
         "-c": [*constraints, *resolution.limits, *map(_stub_requirement, inputs.pinned)],
-        "--overrides": [*recipe.overrides, *map(_stub_requirement, inputs.overrides), *excluded],
+        "--overrides": [*overrides, *map(_stub_requirement, inputs.overrides), *excluded],
         "--excludes": [project.name for project in recipe.projects],
     }
     write_lines(scratch / "requirements.in", _mirrored(inputs.requirements, config))

@@ -25,7 +25,7 @@ from rocmenv.plan.builds import expected_wheel
 from rocmenv.plan.models import BuildRequest, Candidate, RequirementSet
 from rocmenv.plan.packages import Decision, decide, translate_extras
 from rocmenv.session import Session
-from rocmenv.uv.failures import UnsolvableError, pinned_to_cuda
+from rocmenv.uv.failures import UnsolvableError, pinned_to_cuda, unmet_pins
 
 Requesters = dict[str, set[str]]  # for each stubbed package, those that ask for it
 
@@ -54,10 +54,12 @@ def resolve_candidate(
         resolution = _with_stack(resolution, state, index, rules)
         on_stack(resolution)
         inputs = _inputs(resolution, state, preferences, rules)
+        resolve = partial(compile_lock, target, inputs=inputs, client=session.index)
         try:
-            packages, resolution = installer.with_builds(resolution, partial(compile_lock, target, inputs=inputs))
+            packages, resolution = installer.with_builds(resolution, resolve)
         except UnsolvableError as error:
             pinned = pinned_to_cuda(error, resolution.candidate.stack)
+            pinned |= {pin.name for pin in unmet_pins(error, resolution.candidate.stack)} & {*recipe.unpinned}
             if pinned <= state.unpinned:
                 raise
             state.unpinned |= pinned
@@ -294,7 +296,8 @@ def _changes(resolution: Resolution, state: ResolverState, requesters: Requester
         decision = state.decisions.get(name)
         who = tuple(sorted({each or state.origin(name) for each in requesters.get(name, {DIRECT})}))
         if name in state.unpinned:
-            yield Change(name, "translate", f"A CUDA build was pinned. {stack[name].version} takes its place.", who)
+            other = "Another release" if name in resolution.recipe.unpinned else "A CUDA build"
+            yield Change(name, "translate", f"{other} was pinned. {stack[name].version} takes its place.", who)
         elif name in state.served_by:
             yield Change(name, "swap", f"{state.served_by[name]} owns the same files, and takes its place.", who)
         elif decision is None or decision.action == "stop" or (decision.action == "keep" and name not in stack):

@@ -1,6 +1,6 @@
 """An application to set up: a profile, or a name on the package index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -50,9 +50,15 @@ class Application(Installable):
         self._origin = self._open_origin(select_variant(self._profile, self._context, goal.wishes), clone, project)
         self.inputs = (*map(Path, self._profile.read_from), *self._origin.inputs)
         self.checkout = self._origin.checkout
+        if isinstance(self._origin, PackageOrigin):
+            self._origin.as_of, self.has_releases = goal.wishes.as_of, True
 
-    def _rank(self, catalog: Catalog, wishes: StackRequest, pythons: Pythons) -> Iterator[Candidate]:
-        releases = map(self._with_profile_needs, self._origin.releases())
+    def releases(self) -> Iterable[Release]:
+        return map(self._with_profile_needs, self._origin.releases())
+
+    def _rank(
+        self, catalog: Catalog, releases: Iterable[Release], wishes: StackRequest, pythons: Pythons
+    ) -> Iterator[Candidate]:
         return app_candidates(catalog, self._origin.variant, releases, self.goal.hardware, wishes, pythons)
 
     def requirements(self, candidate: Candidate) -> RequirementSet:

@@ -1,11 +1,12 @@
 """The thing that setup installs: an application, a package, a project, requirement files or an existing venv."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile, ProfileLimits
 from rocmenv.config.config import IndexConfig
@@ -13,6 +14,7 @@ from rocmenv.environment.receipt import Receipt
 from rocmenv.host.checks.preflight import has_headers, prefix_of
 from rocmenv.indexes.releases import TorchBuild, torch_builds
 from rocmenv.installables.adopted import packed_from
+from rocmenv.installables.overrides import Overrides
 from rocmenv.installables.request import Goal
 from rocmenv.plan.candidates import rank_candidates
 from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest
@@ -26,6 +28,7 @@ class Installable:
 
     profile: Profile | None = None
     checkout: Path | None = None  # the application's own folder, which rocmenv never deletes
+    has_releases = False  # --torch then chooses among them, and does not win over their pins
 
     def __init__(
         self, goal: Goal, session: Session, release: Release, wanted: RequirementSet, inputs: tuple[Path, ...] = ()
@@ -34,7 +37,21 @@ class Installable:
         self.inputs = inputs  # files that were read; setup has work to do when one changes
         self._session, self._release, self._requirements = session, release, wanted
 
-    def candidates(self, wishes: StackRequest, *, uncatalogued: bool = False) -> Iterator[Candidate]:
+    @cached_property
+    def overrides(self) -> Overrides:
+        """The user's. --torch is among them if no stack has both that torch and the one that the project pins."""
+        wishes = self.goal.wishes
+        typed = Overrides(wishes, torch_wins=False)
+        try:
+            if wishes.torch and not self.has_releases:
+                next(self.candidates(wishes, uncatalogued=True, overrides=typed))
+        except RocmenvError as error:
+            return Overrides(wishes, torch_wins=error.id == "no-stack")
+        return typed
+
+    def candidates(
+        self, wishes: StackRequest, *, uncatalogued: bool = False, overrides: Overrides | None = None
+    ) -> Iterator[Candidate]:
         """The ways to install it, best first. Where there is none, the error names the nearest thing that works.
 
         With `uncatalogued`, the indexes are asked for a --torch or --rocm that the catalog lacks.
@@ -44,7 +61,8 @@ class Installable:
         if uncatalogued and (wishes.rocm or wishes.torch):
             more = uncatalogued_stacks(catalog, wishes, self._torch_builds, cpu=not goal.hardware.targets)
             catalog = catalog.with_parts(stacks=catalog.stacks + more)
-        return self._rank(catalog, wishes, available_pythons(goal.interpreters, session.config))
+        releases = map((overrides or self.overrides).on_release, self.releases())
+        return self._rank(catalog, releases, wishes, available_pythons(goal.interpreters, session.config))
 
     def on_adopted(self, made: Candidate, venv: Path) -> Iterator[Candidate]:
         """The ways to install it on a stack that someone else installed, and so with that Python."""
@@ -52,16 +70,27 @@ class Installable:
         session.downloads.pack = partial(packed_from, venv)
         catalog = session.catalog.with_parts(stacks=(made.stack,))
         wishes = replace(goal.wishes, python=made.python, torch="", rocm="")
-        return self._rank(catalog, wishes, available_pythons(goal.interpreters, session.config))
+        releases = map(self.overrides.on_release, self.releases())
+        return self._rank(catalog, releases, wishes, available_pythons(goal.interpreters, session.config))
+
+    def releases(self) -> Iterable[Release]:
+        return [self._release]
 
     def requirements(self, candidate: Candidate) -> RequirementSet:
+        """What the thing itself asks for."""
         return self._requirements
+
+    def recipe(self, candidate: Candidate) -> RequirementSet:
+        """Its requirements, with what the command line says about them."""
+        return replace(self.overrides.on_recipe(self.requirements(candidate)), as_of=self.goal.wishes.as_of)
 
     def prepare(self) -> None:
         """Put in place what the install needs. A dry run never gets here."""
 
-    def _rank(self, catalog: Catalog, wishes: StackRequest, pythons: Pythons) -> Iterator[Candidate]:
-        return rank_candidates(catalog, [self._release], ProfileLimits(), self.goal.hardware, wishes, pythons)
+    def _rank(
+        self, catalog: Catalog, releases: Iterable[Release], wishes: StackRequest, pythons: Pythons
+    ) -> Iterator[Candidate]:
+        return rank_candidates(catalog, releases, ProfileLimits(), self.goal.hardware, wishes, pythons)
 
     def _torch_builds(self, index_url: str) -> tuple[TorchBuild, ...]:
         return torch_builds(self._session.index, self._session.config.mirrored(index_url))
@@ -76,8 +105,13 @@ class Recorded(Installable):
         if receipt.candidate.stack.adopted:
             session.downloads.pack = partial(packed_from, Path(receipt.path))
 
-    def candidates(self, wishes: StackRequest, *, uncatalogued: bool = False) -> Iterator[Candidate]:
+    def candidates(
+        self, wishes: StackRequest, *, uncatalogued: bool = False, overrides: Overrides | None = None
+    ) -> Iterator[Candidate]:
         yield self.receipt.candidate
+
+    def recipe(self, candidate: Candidate) -> RequirementSet:
+        return self.receipt.recipe
 
 
 def available_pythons(interpreters: Mapping[str, Path], config: IndexConfig) -> Pythons:

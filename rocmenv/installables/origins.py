@@ -66,6 +66,8 @@ class ProjectOrigin(AppOrigin):
 class PackageOrigin(AppOrigin):
     """A package on the ordinary index."""
 
+    as_of = ""
+
     def __init__(self, variant: ResolvedProfile, specifier: str, own_extras: Iterable[str], session: Session) -> None:
         super().__init__(variant)
         self._wanted = ",".join(filter(None, (specifier, variant.versions)))
@@ -95,7 +97,7 @@ class PackageOrigin(AppOrigin):
 
     def _published(self) -> Iterator[ReleaseMetadata]:
         try:
-            return releases(self._session.index, self.variant.package, self._wanted)
+            return releases(self._session.index, self.variant.package, self._wanted, self.as_of)
         except UsageError as error:
             close = difflib.get_close_matches(self.variant.package.lower(), list(self._session.catalog.profiles), n=1)
             if error.id == "unknown-application" and close and close != [self.variant.name]:

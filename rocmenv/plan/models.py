@@ -103,15 +103,19 @@ class RequirementSet(Struct, frozen=True, kw_only=True):
     hashes: dict[str, tuple[str, ...]] = {}  # package -> "sha256:...", which its file must match
     env: dict[str, str] = {}
     changes: tuple[Change, ...] = ()
+    unpinned: tuple[str, ...] = ()  # of torch and its companions, those for which any pin gives way to the stack's
+    as_of: str = ""  # as in StackRequest
 
 
 def merge_requirements(*sets: RequirementSet) -> RequirementSet:
-    """Joins the lists of several sets, without repeats. In tables, a later set wins."""
+    """Joins the lists of several sets, without repeats. In tables and texts, a later set wins."""
     fields: dict[str, Any] = {}
     for name in RequirementSet.__struct_fields__:
         parts = [getattr(each, name) for each in sets]
         if isinstance(getattr(RequirementSet(), name), dict):
             fields[name] = {key: value for part in parts for key, value in part.items()}
+        elif isinstance(getattr(RequirementSet(), name), str):
+            fields[name] = next(filter(None, reversed(parts)), "")
         else:
             fields[name] = tuple(dict.fromkeys(item for part in parts for item in part))
     return RequirementSet(**fields)

@@ -44,6 +44,7 @@ from rocmenv.workflows.state import (
     wsl_variables,
 )
 from rocmenv.workflows.transaction import Proposal
+from rocmenv.workflows.wishes import as_of_warnings, require_additions_met, settled_wishes, with_way_out
 
 
 def resolve_request(
@@ -63,7 +64,11 @@ def resolve_request(
     warnings = () if goal.explicit_gpu else host_warnings(session)
     installable = open_installable(goal, session)
     staying = previous if previous and not options.upgrade and satisfies_options(previous, goal.wishes) else None
-    return resolve_installable(installable, _candidates(installable, staying), environment, options, session, warnings)
+    try:
+        candidates = _candidates(installable, staying)
+        return resolve_installable(installable, candidates, environment, options, session, warnings)
+    except RocmenvError as error:
+        raise with_way_out(error, installable, session) from None
 
 
 def resolve_recorded(
@@ -115,7 +120,7 @@ def resolve_installable(
 
     def requirements(candidate: Candidate) -> RequirementSet:
         kept = kept_on(candidate.python)
-        whole = merge_requirements(installable.requirements(candidate), kept.added, adding, kept.recipe, asked)
+        whole = merge_requirements(installable.recipe(candidate), kept.added, adding, kept.recipe, asked)
         return with_own_wheels(whole, candidate, session.reporter)
 
     def with_torch(wanted: str) -> Iterator[Candidate]:
@@ -141,6 +146,7 @@ def resolve_installable(
     resolution = search.resolve_first(
         candidates, requirements, with_torch if rerank and not goal.wishes.torch else None
     )
+    require_additions_met(adding, resolution)
     kept = kept_on(resolution.candidate.python)
     locked = tuple(package for package in resolution.locked if package.name not in kept.left_alone)
     resolution = replace(resolution, locked=locked, left_alone=kept.left_alone)
@@ -152,7 +158,7 @@ def resolve_installable(
     return Proposal(
         resolution=resolution,
         receipt=receipt,
-        warnings=(*warnings, *readiness.warnings(resolution)),
+        warnings=(*warnings, *readiness.warnings(resolution), *as_of_warnings(resolution)),
         prepare=installable.prepare,
         again=frozenset({*kept.again, *direct_names(adding)}),
         refresh=options.repair or not isinstance(installable, Recorded),
@@ -173,6 +179,7 @@ def _select_goal(
         was, now = (", ".join(each.targets) or "the CPU" for each in (previous.hardware, hardware))
         session.reporter.note(f"The environment was built for {was}, so it is planned anew for {now}.")
     wishes, interpreters = with_interpreters(stack_request(options, previous), environment.present)
+    wishes = settled_wishes(wishes, request, session)
     return Goal(request=request, hardware=hardware, explicit_gpu=explicit, wishes=wishes, interpreters=interpreters)
 
 
@@ -211,7 +218,7 @@ def candidates_if_any(installable: Installable, wishes: StackRequest) -> Iterato
 def _draft_receipt(installable: Installable, candidate: Candidate, session: Session) -> Receipt:
     if isinstance(installable, Recorded):
         return installable.receipt
-    goal, profile, recipe = installable.goal, installable.profile, installable.requirements(candidate)
+    goal, profile, recipe = installable.goal, installable.profile, installable.recipe(candidate)
     return Receipt(
         request=goal.request,
         wishes=goal.wishes,

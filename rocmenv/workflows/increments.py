@@ -84,7 +84,9 @@ def _new_packages(
     )
     session.reporter.step(f"Resolving {', '.join(sorted(names_in(adding)))}")
     try:
-        found = compile_lock(TargetPython(session.uv, present.candidate, present.python), present, inputs)
+        found = compile_lock(
+            TargetPython(session.uv, present.candidate, present.python), present, inputs, session.index
+        )
     except RocmenvError as error:
         # A build may need a wheel of the stack that the cache lacks, which only the whole resolution fetches.
         if isinstance(error, CandidateError) or store_folder().as_uri() in own_lines(error.output):

@@ -21,6 +21,7 @@ from rocmenv.plan.stacks import typed_targets, unmet_options
 from rocmenv.session import Session
 from rocmenv.workflows.result import SetupResult
 
+COMMIT = "commit"
 GPU_ABSENT = "this machine lacks the GPU"
 
 
@@ -30,6 +31,9 @@ class SetupOptions(Struct, frozen=True, kw_only=True):
     rocm: str = ""
     torch: str = ""
     bitsandbytes: BitsandbytesChoice | None = None
+    overrides: tuple[str, ...] = ()
+    keep_overrides: bool = True  # those of earlier runs
+    as_of: str | None = None  # a time in UTC, or COMMIT; empty for today
     upgrade: bool = False
     dry_run: bool = False
     verify: bool = True
@@ -100,6 +104,8 @@ def _in_range(receipt: Receipt, request: Request) -> bool:
 
 def satisfies_options(receipt: Receipt, wishes: StackRequest) -> bool:
     if "/" in wishes.python or wishes.bitsandbytes != receipt.wishes.bitsandbytes:
+        return False
+    if (wishes.overrides, wishes.as_of) != (receipt.wishes.overrides, receipt.wishes.as_of):
         return False
     if wishes == receipt.wishes:
         return True
@@ -227,11 +233,19 @@ def wsl_variables(hardware: Hardware, override: str, machine: Machine) -> dict[s
 
 
 def stack_request(options: SetupOptions, previous: Receipt | None) -> StackRequest:
-    """What is not said stays as it was, but an upgrade frees the stack."""
+    """What is not said stays as it was. An upgrade frees the stack, unless --torch stands in place of a pin."""
     made = previous.wishes if previous else StackRequest()
     wishes = replace(made, bitsandbytes=options.bitsandbytes or made.bitsandbytes, python=options.python or made.python)
-    if options.upgrade or options.rocm or options.torch:
-        return replace(wishes, rocm=options.rocm, torch=options.torch)
+    overrides = {
+        name_of(line): line for line in (*(made.overrides if options.keep_overrides else ()), *options.overrides)
+    }
+    if options.torch and "torch" not in map(name_of, options.overrides):
+        overrides.pop("torch", None)
+    as_of = made.as_of if options.as_of is None else options.as_of
+    wishes = replace(wishes, overrides=tuple(overrides.values()), as_of=as_of)
+    if options.upgrade or options.rocm or options.torch or "torch" in map(name_of, options.overrides):
+        holds = previous and previous.recipe.unpinned and "torch" not in overrides
+        return replace(wishes, rocm=options.rocm, torch=options.torch or (made.torch if holds else ""))
     return wishes
 
 

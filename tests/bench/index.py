@@ -90,10 +90,12 @@ class BenchIndex(Server):
     def stack(self, stack):
         return {known.name: known for known in self.stacks}[stack] if isinstance(stack, str) else stack
 
-    def add(self, name, version="1.0", requires=(), *, stack=None, yanked=False, **fields):
-        """A made-up wheel, on PyPI or on a stack's index. `fields` are those of `wheels.Package`."""
+    def add(self, name, version="1.0", requires=(), *, stack=None, yanked=False, uploaded="", **fields):
+        """A made-up wheel, on PyPI or on a stack's index. `uploaded` is a day; `fields` are `wheels.Package`'s."""
         package = Package(name, version, requires, **fields)
-        return self._list(OnDisk(package.save(self.folder)) if package.padding else Generated(package), stack, yanked)
+        file = OnDisk(package.save(self.folder)) if package.padding else Generated(package)
+        file.uploaded = uploaded and f"{uploaded}T12:00:00Z"
+        return self._list(file, stack, yanked)
 
     def add_sdist(self, name, version="1.0", requires=(), *, stack=None, **options):
         """`options` are those of `make_sdist`."""
@@ -254,7 +256,7 @@ def _link(file, folder, hashed, pep658):
         "requires-python": file.requires_python or None,
         "core-metadata": pep658 and file.filename.endswith(".whl"),
         "yanked": file.yanked,
-    } | ({"size": size} if size else {})
+    } | {key: value for key, value in (("size", size), ("upload-time", file.uploaded)) if value}
 
 
 def _anchor(link):

@@ -17,7 +17,7 @@ class Listed:
     """Subclasses give `filename` and `open()`."""
 
     yanked = False
-    requires_python = ""
+    requires_python = uploaded = ""
 
     @property
     def version(self):

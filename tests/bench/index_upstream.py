@@ -48,7 +48,7 @@ class Forwarded(Listed):
     def __init__(self, file):
         self._file = file
         self.filename, self.requires_python, self.yanked = file.filename, file.requires_python, file.yanked
-        self.sha256 = file.sha256
+        self.sha256, self.uploaded = file.sha256, file.uploaded
 
     @cached_property
     def size(self):

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from textwrap import dedent
 
@@ -6,6 +7,7 @@ import pytest
 from rocmenv.base.results import Reporter
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
+from rocmenv.cli.main import main
 from rocmenv.config.config import IndexConfig
 from rocmenv.installables.project import read_folder
 from rocmenv.projects.reader import read_requirement_lines
@@ -56,3 +58,18 @@ def read_project(write, context):
 @pytest.fixture
 def contents():
     return lambda folder: {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+@pytest.fixture
+def run(index, write, tmp_path, monkeypatch, capsys):
+    """The command in this process, on the bench's indexes. Gives the JSON result, with all its `output`."""
+    for name, value in {"ROCMENV_HOME": str(tmp_path / "rocmenv"), **index.environ()}.items():
+        monkeypatch.setenv(name, value)
+
+    def run(command, *arguments, exits=0):
+        code = main([command, "--json", *arguments])
+        out, err = capsys.readouterr()
+        assert code == exits, out + err
+        return json.loads(out) | {"output": out + err}
+
+    return run
