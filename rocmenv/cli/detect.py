@@ -85,7 +85,8 @@ def _notes(machine: Machine) -> Iterator[str]:
     if machine.rocminfo == "cut":
         yield "rocminfo's output does not reach `*** Done ***`, so a GPU may be missing from it."
     elif machine.gpus and not machine.saved and machine.rocminfo not in ("not-run", "whole"):
-        yield f"{'HIP' if machine.system == 'windows' else 'rocminfo'} was of no use ({machine.rocminfo_said or 'it printed nothing'})."
+        asked = "The driver's HIP" if machine.system == "windows" else "rocminfo"
+        yield f"{asked} was of no use ({machine.rocminfo_said or 'it printed nothing'})."
     if machine.nvidia:
         yield "An NVIDIA GPU is present too, and is left alone."
     yield from (f"{name}={value} is set." for name, value in machine.variables.items())

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import zstandard
 
-from rocmenv.contents.elf import Binary, Damaged, find_section, open_binary
+from rocmenv.contents.binaries import section_of
+from rocmenv.contents.elf import Binary, Damaged, open_binary
 
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 _MAGIC = re.compile(_PLAIN + rb"|CCOB[\x01-\x03]\x00[\x00\x01]\x00")
@@ -32,7 +33,7 @@ def gpu_targets(path: Path) -> frozenset[str]:
     """A library's targets, such as "gfx90a" without ":xnack+". Of a damaged file, those that can still be read."""
     targets: set[str] = set()
     with contextlib.suppress(Damaged), open_binary(path) as binary:
-        section = find_section(binary, ".hip_fatbin")
+        section = section_of(path, ".hip_fatbin")
         position = section.start
         while (start := _next_bundle(binary, position, section.stop)) is not None:
             head, size = _bundle_head(binary, start)

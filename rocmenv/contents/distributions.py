@@ -19,7 +19,7 @@ from rocmenv.base.venv import Venv
 _SUFFIXES = (".dist-info", ".egg-info")
 _HEAD_BYTES = 2048  # the name and the version come first
 _MAX_BYTES = 64 << 20
-_SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
 
 EDITS_FILE = "rocmenv-edits.txt"  # in a built wheel's .dist-info: the source files that edits changed, one a line
 ORIGIN_FILE = "rocmenv-origin.txt"  # in the .dist-info of each package that rocmenv installed
@@ -65,7 +65,9 @@ class Distribution(Struct, frozen=True):
         """Its shared libraries and extension modules."""
         site = self.path.parent
         if record := _read(self.path / "RECORD"):
-            names = _record_paths(line for line in record.splitlines() if ".so" in line)
+            names = _record_paths(
+                line for line in record.splitlines() if ".so" in line or ".dll" in line or ".pyd" in line
+            )
             return tuple(site / name for name in names if _SHARED_LIBRARY.search(name))
         # conda's older packages have no RECORD.
         tops = [top for top in _read(self.path / "top_level.txt").split() if top.isidentifier()]

@@ -14,6 +14,8 @@ from rocmenv.base.requirements import numbers
 
 _MAX_READ = 4 << 20
 _MAX_STRING = 1 << 16
+# A FIFO must not block, and Windows must not translate line ends.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 _MAGIC = b"\x7fELF\x02\x01"
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
@@ -44,7 +46,13 @@ class Binary:
     def up_to(self, offset: int, count: int) -> bytes:
         if offset > self.size or count > _MAX_READ:
             raise Damaged
-        return os.pread(self._descriptor, count, offset)
+        os.lseek(self._descriptor, offset, os.SEEK_SET)  # Windows has no pread
+        return os.read(self._descriptor, count)
+
+    def whole(self, span: range) -> bytes:
+        if len(span) > _MAX_SECTION:
+            raise Damaged
+        return b"".join(self.up_to(start, min(_STEP, span.stop - start)) for start in span[::_STEP])
 
     def table(self, layout: str, offset: int, rows: int) -> list[tuple[Any, ...]]:
         size = rows * struct.calcsize(layout)
@@ -67,7 +75,7 @@ class Binary:
 @contextmanager
 def open_binary(path: Path) -> Iterator[Binary]:
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not block
+        descriptor = os.open(path, _OPEN_FLAGS)
         try:
             yield Binary(descriptor)
         finally:
@@ -194,7 +202,5 @@ def symbols(path: Path) -> tuple[set[bytes], set[bytes]]:
 def read_section(path: Path, name: str) -> bytes:
     """A section's bytes; empty if the file is damaged or lacks it."""
     with suppress(Damaged), open_binary(path) as binary:
-        span = find_section(binary, name)
-        if len(span) <= _MAX_SECTION:
-            return b"".join(binary.up_to(start, min(_STEP, span.stop - start)) for start in span[::_STEP])
+        return binary.whole(find_section(binary, name))
     return b""

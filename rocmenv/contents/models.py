@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 def is_torch_library(soname: str) -> bool:
-    return soname.startswith(("libtorch.", "libtorch_", "libc10"))
+    return soname.removeprefix("lib").startswith(("torch.", "torch_", "c10"))
 
 
 class InstalledPackage(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,6 +30,7 @@ class Interpreter(Struct, frozen=True, kw_only=True):
     has_headers: bool = True
     has_compiler: bool = True
     cc: str = ""  # the variable CC, if it names no program
+    runtime: tuple[str, ...] = ()  # the DLLs of the Visual C++ runtime that lie beside it
 
 
 class Torch(Struct, frozen=True, kw_only=True):
@@ -42,6 +43,7 @@ class Torch(Struct, frozen=True, kw_only=True):
     math_targets: tuple[str, ...] = ()  # that the rocBLAS in its wheels has files for
     device_packages: dict[str, tuple[str, ...]] = {}  # target -> what the extra for it installs
     empty_packs: tuple[str, ...] = ()
+    lacks_distributed: bool = False
 
 
 class Libraries(Struct, frozen=True, kw_only=True):
@@ -87,6 +89,8 @@ class Contents(Struct, frozen=True, kw_only=True):
     name: str  # as a command takes it
     path: str  # with links resolved
     has_space: bool = False  # in that path, which a report may shorten
+    path_length: int = 0  # likewise
+    workarounds: dict[str, str] = {}  # "ZLUDA" or "DirectML" -> how it shows
     conda: bool = False
     interpreter: Interpreter = Interpreter()
     packages: tuple[InstalledPackage, ...] = ()

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from rocmenv.catalog.rules import Rules
+from rocmenv.contents.binaries import needed_by
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.distributions import EDITS_FILE, Distribution
-from rocmenv.contents.elf import dynamic_strings, read_elf, symbols
+from rocmenv.contents.elf import dynamic_strings, symbols
 from rocmenv.contents.models import InstalledPackage, is_torch_library
 from rocmenv.contents.torch import missing_files
 
@@ -98,7 +99,7 @@ def triton_damage(tritons: Sequence[Distribution]) -> Iterator[str]:
 
 
 def bitsandbytes_libraries(site: Path) -> dict[str, tuple[str, ...]]:
-    paths = sorted((site / "bitsandbytes").glob("libbitsandbytes*.so"))
+    paths = sorted(path for path in site.glob("bitsandbytes/libbitsandbytes*") if path.suffix in (".so", ".dll"))
     return {path.name: tuple(sorted(gpu_targets(path))) for path in paths}
 
 
@@ -111,4 +112,4 @@ def cuda_linked(distributions: Iterable[Distribution], rules: Rules) -> dict[str
 
 def _needed(found: Distribution) -> tuple[str, ...]:
     """The sonames that a package's libraries need."""
-    return tuple(sorted({soname for elf in map(read_elf, found.libraries) if elf for soname in elf.needed}))
+    return tuple(sorted({soname for path in found.libraries for soname in needed_by(path)}))

@@ -12,18 +12,20 @@ from msgspec.structs import replace
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.base.text import read_text
+from rocmenv.contents.binaries import constants
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.distributions import Distribution
-from rocmenv.contents.elf import read_section
 from rocmenv.contents.models import Torch
 
 _ASSIGNMENT = re.compile(r"""(?m)^(\w+)(?: *:[^=\n]+)? *= *['"]([^'"\n]*)['"]""")
 _TARGET = re.compile(r"gfx[0-9a-f]{3,4}(?![0-9a-z])|gfx[0-9-]+generic")
 _TARGET_LIST = re.compile(rb"\0(gfx[0-9][0-9a-z:;+ -]*)(?=\0)")
+_MODULE, _DISTRIBUTED = b"_initExtension\0", b"_c10d_init\0"  # in torch._C; `is_available()` looks for the second
 _DEVICE_EXTRA = re.compile(r"""extra *== *['"]device-(gfx[0-9a-f]+)['"]""")
 # Headers and tools are often pruned from images, and some advice is to delete a bundled library.
 _ESSENTIAL = re.compile(
-    r"(?!.*/(?:test|tests|testing|include|share)/).*(?:\.py|/(?:libtorch|libc10|libtriton|_C\.)[^/]*)"
+    r"(?!.*/(?:test|tests|testing|include|share)/).*"
+    r"(?:\.py|/(?:libtorch|libc10|libtriton|_C\.)[^/]*|/(?:torch|c10)\w*\.dll)"
 )
 
 
@@ -33,7 +35,7 @@ def read_torch(site: Path, distributions: Sequence[Distribution]) -> Torch | Non
     if not described.is_file():
         return _without_version_file(site, installs)
     values = dict(_ASSIGNMENT.findall(read_text(described)))
-    tags = sorted(re.findall(r"_C\.cpython-3(\d+)", " ".join(os.listdir(site / "torch"))))
+    tags = sorted(re.findall(r"_C\.(?:cpython-|cp)3(\d+)", " ".join(os.listdir(site / "torch"))))
     # Each device wheel owns the libraries' `__init__.py` too, so uninstalling one breaks `import torch`.
     sdk = [found for found in distributions if found.name == "rocm-sdk-libraries" and values.get("hip")]
     torch = Torch(
@@ -83,11 +85,13 @@ def _release(version: str) -> list[str]:
 
 
 def _with_kernels(torch: Torch, site: Path, distributions: Sequence[Distribution]) -> Torch:
-    math_folders = [site / "torch/lib/rocblas/library", *site.glob("_rocm_sdk_*/lib/rocblas/library")]
+    math_folders = [site / "torch/lib/rocblas/library", *site.glob("_rocm_sdk_*/*/rocblas/library")]
     math_files = " ".join(name for folder in math_folders if folder.is_dir() for name in os.listdir(folder))
+    strings = constants(_library(site, "torch_python"))
     return replace(
         torch,
-        targets=tuple(sorted(_compiled_targets(site / "torch" / "lib"))),
+        targets=tuple(sorted(_listed_targets(strings) or gpu_targets(_library(site, "torch_hip")))),
+        lacks_distributed=_MODULE in strings and _DISTRIBUTED not in strings,
         math_targets=tuple(sorted(set(_TARGET.findall(math_files)))),
         device_packages=_device_packages(distributions, torch.python or python_version()),
         empty_packs=tuple(str(pack) for pack in sorted(site.glob("torch/.kpack/*:xnack?.kpack")) if _is_stub(pack)),
@@ -99,10 +103,14 @@ def _is_stub(pack: Path) -> bool:
     return whole.is_file() and pack.stat().st_size * 10 < whole.stat().st_size
 
 
-def _compiled_targets(lib: Path) -> Iterable[str]:
+def _library(site: Path, name: str) -> Path:
+    dll = site / "torch" / "lib" / f"{name}.dll"
+    return dll if dll.exists() else dll.with_name(f"lib{name}.so")
+
+
+def _listed_targets(strings: bytes) -> set[str]:
     """The targets compiled into torch. The string behind `get_arch_list()` is far quicker to read than the code."""
-    listed = max(_TARGET_LIST.findall(read_section(lib / "libtorch_python.so", ".rodata")), key=len, default=b"")
-    return set(_TARGET.findall(listed.decode())) or gpu_targets(lib / "libtorch_hip.so")
+    return set(_TARGET.findall(max(_TARGET_LIST.findall(strings), key=len, default=b"").decode()))
 
 
 def _device_packages(distributions: Iterable[Distribution], python: str) -> dict[str, tuple[str, ...]]:

@@ -15,13 +15,17 @@ from rocmenv.doctor.context import Crashes, DoctorContext, quoted
 from rocmenv.doctor.logs import CERTAIN, LIKELY, check_scores
 from rocmenv.doctor.modified import modified_files
 from rocmenv.doctor.packages import PACKAGE_CHECKS
-from rocmenv.doctor.torch import KERNEL_CHECKS, LIBRARY_CHECKS, TORCH_CHECKS
+from rocmenv.doctor.torch import KERNEL_CHECKS, LIBRARY_CHECKS, TORCH_CHECKS, found_by_loader
+from rocmenv.doctor.windows import WINDOWS_CHECKS, workaround
 from rocmenv.host.checks.finding import HostContext
 from rocmenv.host.checks.preflight import HOST_CHECKS
 from rocmenv.host.facts import HostFacts
 from rocmenv.host.machine import Machine
 
-_ROCM_CHECKS = (*KERNEL_CHECKS, *LIBRARY_CHECKS, *PACKAGE_CHECKS, modified_files)
+_ROCM_CHECKS = {
+    "linux": (*KERNEL_CHECKS, *LIBRARY_CHECKS, *PACKAGE_CHECKS, modified_files),
+    "windows": (*WINDOWS_CHECKS, *KERNEL_CHECKS, found_by_loader, *PACKAGE_CHECKS, modified_files),
+}
 _OUTPUT_LINES = 4
 
 C = TypeVar("C", bound=HostContext)
@@ -57,7 +61,7 @@ def diagnose(facts: Facts, catalog: Catalog) -> tuple[Finding, ...]:
     findings = _host_findings(facts, host, crashes)
     if env := facts.examined(catalog):
         blamed = {found.id for found in findings if found.severity == "error"}
-        checks = (*TORCH_CHECKS, *_ROCM_CHECKS) if env.torch.hip else TORCH_CHECKS
+        checks = (*TORCH_CHECKS, *_ROCM_CHECKS[env.machine.system]) if env.torch.hip else (*TORCH_CHECKS, workaround)
         findings += (found for found in _run_each(checks, env, crashes) if found.id not in blamed)
         if facts.checks:
             findings = _with_self_test(_root_causes(findings, catalog), facts.checks, env)
@@ -83,7 +87,7 @@ def _host_findings(facts: Facts, host: HostContext, crashes: Crashes) -> list[Fi
     recorded = facts.contents.recorded if facts.contents else None
     if not facts.host or (recorded and recorded.for_cpu):
         return []
-    findings = _run_each(HOST_CHECKS, host, crashes)
+    findings = _run_each(HOST_CHECKS[host.machine.system], host, crashes)
     if facts.contents and facts.contents.libraries.preloaded:
         findings = [found for found in findings if found.id != "mixed-rocm-libraries"]
     # An environment without torch may be a Vulkan build, which is the way out for just these GPUs.

@@ -15,11 +15,13 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile
 from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.distributions import read_distributions
+from rocmenv.contents.dll_loader import read_dlls
 from rocmenv.contents.loader import Loader, read_amdsmi, read_libraries
-from rocmenv.contents.models import Contents, Interpreter, ReceiptFacts
+from rocmenv.contents.models import Contents, Interpreter, Libraries, ReceiptFacts
 from rocmenv.contents.packages import PackageReader, bitsandbytes_libraries, triton_damage
 from rocmenv.contents.torch import read_torch
 from rocmenv.doctor.config import ConfigRules, config_rules
+from rocmenv.contents.workarounds import workarounds
 from rocmenv.doctor.context import Crashes, DoctorContext
 from rocmenv.doctor.diagnosis import Facts, nvidia_machine
 from rocmenv.doctor.modified import of_stack, read_modified
@@ -27,8 +29,10 @@ from rocmenv.environment.locate import default_environment, locate, name_of
 from rocmenv.environment.receipt import Receipt, drift, read_receipt
 from rocmenv.environment.variables import run_environ
 from rocmenv.host.checks.preflight import has_compiler, has_headers, prefix_of, system_libraries
+from rocmenv.host.checks.windows import runtime_in
 from rocmenv.host.facts import MIOPEN_FOLDERS, read_host_facts
 from rocmenv.host.machine import Machine, gpu_variables
+from rocmenv.host.registry import system_folder
 from rocmenv.verify.runner import Verification, verify
 
 
@@ -135,7 +139,14 @@ class ContentsReader:
     def read(self, machine: Machine, receipt: Receipt | None, *, quick: bool = False) -> Contents:
         path, site = str(self._venv.path), self._torch_site
         contents = self._with(
-            Contents(name=name_of(self._link), path=path, has_space=" " in path, conda=self._venv.is_conda),
+            Contents(
+                name=name_of(self._link),
+                path=path,
+                has_space=" " in path,
+                path_length=len(path),
+                conda=self._venv.is_conda,
+            ),
+            workarounds=lambda: workarounds(self._venv.path, site, self._distributions),
             interpreter=self._interpreter,
             torch=lambda: read_torch(site, self._distributions),
             recorded=lambda: self._recorded(receipt) if receipt else None,
@@ -155,14 +166,21 @@ class ContentsReader:
         tritons = [found for found in self._distributions if found.name in self._catalog.rules.triton_names]
         return self._with(
             contents,
-            libraries=lambda: read_libraries(loader, system_libraries(self._catalog)),
+            libraries=lambda: self._libraries(loader, machine),
             amdsmi=lambda: read_amdsmi(loader, machine.system_rocm_path),
             triton_damage=lambda: tuple(triton_damage(tritons)),
             bitsandbytes=lambda: next(filter(None, map(bitsandbytes_libraries, sites)), {}),
-            modules=lambda: tuple(sorted({path.name for site in sites for path in site.glob("*.so")})),
+            modules=lambda: tuple(
+                sorted({path.name for site in sites for path in (*site.glob("*.so"), *site.glob("*.pyd"))})
+            ),
             rocm_toolkit=lambda: self._toolkit(machine),
             variables=self._variables,
         )
+
+    def _libraries(self, loader: Loader, machine: Machine) -> Libraries:
+        if machine.system == "windows":
+            return read_dlls(loader.site, (self._venv.path, self._base), system_folder(self._environ), self._environ)
+        return read_libraries(loader, system_libraries(self._catalog))
 
     def _with(self, contents: Contents, **readers: Callable[[], object]) -> Contents:
         """Fill in these parts. One that cannot be read keeps its default, and the rest are still read."""
@@ -173,6 +191,8 @@ class ContentsReader:
 
     def _interpreter(self) -> Interpreter:
         python = Path(os.path.realpath(self._venv.python))
+        if python.suffix == ".exe" and python.exists():  # a launcher, which outlives its Python
+            python = self._base / python.name
         named = re.fullmatch(r"python(3\.\d+)t?", python.name)
         version, compiler = self._venv.python_version, has_compiler(self._environ)
         copied = self._base == self._venv.path and not self._venv.is_conda  # `venv --copies`
@@ -183,6 +203,7 @@ class ContentsReader:
             running_version=named[1] if named else "",
             has_headers=copied or has_headers(self._base, version),
             has_compiler=compiler,
+            runtime=runtime_in(self._base),
             cc="" if compiler else self._environ.get("CC", ""),
         )
 

@@ -17,7 +17,7 @@ from rocmenv.plan.bitsandbytes import built_with, flaw_of, loader_choice, wanted
 
 _BUILT_FOR_ROCM = re.compile(r"rocm(\d+\.\d+)")
 _BUILT_FOR_TORCH = re.compile(r"\+.*torch(\d\.\d+)")
-_HIP_RUNTIME = re.compile(r"libamdhip64\.so\.(\d+)")
+_HIP_RUNTIME = re.compile(r"(?:libamdhip64\.so\.|amdhip64_)(\d+)(?:\.dll)?")
 
 
 def companions(env: DoctorContext) -> Iterator[Finding]:
@@ -162,7 +162,7 @@ def _library_choice(env: DoctorContext, package: InstalledPackage) -> tuple[str,
     forcing = env.looks_for("bnb-binary-missing")
     value = env.contents.variables.get(forcing["variable"])
     if value is not None and version_matches(package.version, forcing["honoured_by"]):
-        return forcing["variable"], forcing["library"].replace("{value}", value)
+        return forcing["variable"], forcing[f"on_{env.machine.system}"].replace("{value}", value)
     data = env.catalog.bitsandbytes
     chosen = loader_choice(data, package.version, env.hip, env.contents.bitsandbytes)
     return "", chosen or wanted_library(data, package.version, env.hip)

@@ -149,7 +149,7 @@ def can_run(env: DoctorContext, gfx: str) -> bool:
 
 def _missing_kernels(env: DoctorContext, gpu: Gpu, why: str) -> Finding:
     id, evidence = "missing-gfx-kernels", [f"{gpu.name or 'The GPU'} is {gpu.gfx}", why]
-    for sibling in env.target(gpu.gfx).overrides:
+    for sibling in env.target(gpu.gfx).overrides if env.machine.system == "linux" else ():
         if can_run(env, sibling):
             return env.found(id, evidence, case="sibling", gfx=gpu.gfx, override=override_value(sibling))
     return env.found(id, evidence, case="no-sibling", gfx=gpu.gfx)
@@ -194,7 +194,9 @@ def hipblaslt(env: DoctorContext) -> Iterator[Finding]:
 
 
 def space_in_path(env: DoctorContext) -> Iterator[Finding]:
-    if env.contents.has_space and version_matches(env.hip, env.looks_for("space-in-path")["hip"]):
+    if env.contents.has_space and env.machine.system == "windows":
+        yield env.found("space-in-path", [f"torch lies in {env.contents.path}"], case="windows")
+    elif env.contents.has_space and version_matches(env.hip, env.looks_for("space-in-path")["hip"]):
         yield env.found("space-in-path", [f"torch for ROCm {env.rocm} lies in {env.contents.path}"])
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.profiles import find_profile
 from rocmenv.installables.application import Application
 from rocmenv.installables.base import Installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.profile import own_extras
 from rocmenv.projects.code import code_folders
+from rocmenv.projects.frozen import frozen_lines
 from rocmenv.projects.project import Project
 from rocmenv.projects.pyproject import REQUIREMENTS_FILE, checkout_profile, is_project, package_profile
 from rocmenv.projects.reader import Reader, read_requirement_lines
@@ -30,11 +32,14 @@ def open_installable(goal: Goal, session: Session) -> Installable:
 
 
 def _open_folder(path: Path, goal: Goal, session: Session) -> Installable:
-    """A project, or a clone of an application, which gets that application's profile."""
+    """A project; a clone of an application, which gets that application's profile; or a venv, for its packages."""
     folder, profiles = path.resolve(), session.catalog.profiles
     if profile := checkout_profile(folder, profiles):
         session.reporter.note(f"{path} is a checkout of {profile.name}, so that profile applies.")
         return Application(profile, goal, session, folder)
+    if Venv(folder).sites and not is_project(folder):
+        frozen = read_requirement_lines(frozen_lines(folder, session.catalog.rules), session, name=folder.name)
+        return Installable(goal, session, frozen.release, frozen.recipe)
     project = read_folder(path, goal.request.extras, session)
     if project.recipe.projects and (profile := package_profile(project.release.name, profiles)):
         session.reporter.note(f"{path} is a clone of {profile.name}, so that profile applies.")

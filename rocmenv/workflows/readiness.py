@@ -15,6 +15,7 @@ from rocmenv.contents.loader import Loader
 from rocmenv.contents.models import Interpreter
 from rocmenv.doctor.logs import LIKELY, check_scores
 from rocmenv.environment.receipt import Receipt
+from rocmenv.host.checks import windows
 from rocmenv.host.checks.finding import HostContext
 from rocmenv.host.checks.preflight import (
     TRITON_CANNOT_BUILD,
@@ -38,6 +39,7 @@ from rocmenv.uv.pythons import base_prefix
 from rocmenv.workflows.state import SetupOptions, present_gpus
 
 _CLEAR_LEAD = 2  # times the likeliest cause inside the environment
+_SAID_EARLY = {"windows-app-control", "windows-driver-mismatch"}  # no stop, but worth knowing before the download
 _OTHER_PYTHON = "Or choose a Python that has its headers, with --python. Those that uv fetches have them."
 _ALL_THE_SAME = "To install all the same, skip the checks: --no-verify, or --quick with `doctor --fix`."
 
@@ -49,6 +51,7 @@ class Readiness:
         self._hardware, self._session = hardware, session
         self._gpus = present_gpus(hardware.targets, session.machine) if hardware.targets else []
         self._will_verify = bool(self._gpus) and options.verify and not options.dry_run
+        self._said: set[str] = set()
 
     def require(self, resolution: Resolution) -> None:
         """Stop a setup whose checks would fail, and name every cause at once."""
@@ -56,6 +59,9 @@ class Readiness:
         if faults := [each for each in found if each.severity == "error"]:
             hint = "\n".join([*(each.fix for each in faults), _ALL_THE_SAME])
             raise RocmenvError(faults[0].id, "\n".join(map(_described, faults)), hint)
+        for early in (each for each in found if each.id in _SAID_EARLY - self._said):
+            self._said.add(early.id)
+            self._session.reporter.note(f"{_described(early)} {early.fix}")
 
     def warnings(self, resolution: Resolution) -> tuple[str, ...]:
         where = "" if self._gpus else "If it is to run on this machine: "
@@ -64,6 +70,8 @@ class Readiness:
     def _findings(self, resolution: Resolution) -> list[Finding]:
         if not self._hardware.targets:
             return []
+        if self._session.machine.system == "windows":
+            return list(self._on_windows(resolution))
         found = list(self._overrides(resolution))
         if resolution.stack:
             found += self._libraries(resolution)
@@ -76,6 +84,20 @@ class Readiness:
         machine = self._session.machine
         facts = HostFacts(machine=machine, setters=UserFiles(ROOT, os.environ).setters(machine.variables))
         return HostContext(facts, self._session.catalog)
+
+    @cached_property
+    def _windows(self) -> HostContext:
+        return HostContext(gather_around(self._session.machine), self._session.catalog)
+
+    def _on_windows(self, resolution: Resolution) -> Iterator[Finding]:
+        if not resolution.stack:
+            return
+        host, brought = self._windows, windows.runtime_in(prefix_of(resolution.python)) if resolution.python else ()
+        yield from windows.app_control(host)
+        yield from windows.driver_age(host, resolution.candidate.stack.rocm)
+        yield from windows.vc_runtime(host, brought)
+        if any(package.name in host.catalog.rules.triton_names for package in resolution.packages):
+            yield from (replace(found, severity="error") for found in windows.triton_build(host, brought))
 
     def _overrides(self, resolution: Resolution) -> list[Finding]:
         if resolution.stack and (found := list(self._unserved_overrides(resolution.candidate.kernel_targets))):

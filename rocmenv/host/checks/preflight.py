@@ -2,38 +2,46 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.results import Finding
+from rocmenv.base.system import System
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.contents.models import Interpreter
-from rocmenv.host.checks import driver, usage
+from rocmenv.host.checks import driver, usage, windows
 from rocmenv.host.checks.finding import HostContext, rocminfo_said
 from rocmenv.host.facts import HostFacts
 from rocmenv.host.machine import Machine
 
 TRITON_CANNOT_BUILD = "missing-python-headers"
 _WHEEL_ARCHITECTURE = "x86_64"
-_REACHING_A_GPU = (driver.driver, driver.wsl, driver.device_access)
+
+HostCheck = Callable[[HostContext], Iterator[Finding]]
+_REACHING_A_GPU: dict[System, tuple[HostCheck, ...]] = {
+    "linux": (driver.driver, driver.wsl, driver.device_access),
+    "windows": (windows.driver,),
+}
 
 
 def _no_gpu(host: HostContext) -> Iterator[Finding]:
     machine = host.machine
-    explained = (found.severity == "error" for check in _REACHING_A_GPU for found in check(host))
+    explained = (found.severity == "error" for check in _REACHING_A_GPU[machine.system] for found in check(host))
     if machine.selected or machine.usable or any(explained):
         return
     if machine.saved:
         yield host.found("no-gpu", rocminfo_said(machine), case="saved")
     else:
         places = "Neither rocminfo nor Windows lists one" if machine.wsl else "None is on the PCI bus or known to KFD"
+        places = "Windows lists none among its display adapters" if machine.system == "windows" else places
         yield host.found("no-gpu", [places], case="nvidia" if machine.nvidia else "")
 
 
 # Each is silent where an earlier one leaves it nothing to look at.
-HOST_CHECKS = (
-    *_REACHING_A_GPU,
+_ON_LINUX = (
+    *_REACHING_A_GPU["linux"],
     _no_gpu,
     driver.hung_driver,
     usage.masks,
@@ -47,12 +55,23 @@ HOST_CHECKS = (
     usage.miopen,
     usage.temp_space,
 )
+_ON_WINDOWS = (
+    *_REACHING_A_GPU["windows"],
+    _no_gpu,
+    windows.drivers_hip,
+    windows.app_control,
+    usage.masks,
+    usage.support,
+    usage.integrated_gpu,
+    usage.mixed_targets,
+)
+HOST_CHECKS: dict[System, tuple[HostCheck, ...]] = {"linux": _ON_LINUX, "windows": _ON_WINDOWS}
 
 
 def host_findings(facts: HostFacts, catalog: Catalog) -> list[Finding]:
     """Run every check of the host. Errors come first, and the root cause first among them."""
     host = HostContext(facts, catalog)
-    findings = (found for check in HOST_CHECKS for found in check(host))
+    findings = (found for check in HOST_CHECKS[facts.machine.system] for found in check(host))
     return sorted(findings, key=lambda found: found.severity != "error")
 
 
@@ -74,7 +93,8 @@ def preflight(machine: Machine, catalog: Catalog) -> list[Finding]:
     if machine.architecture != _WHEEL_ARCHITECTURE:
         summary = f"ROCm wheels exist for {_WHEEL_ARCHITECTURE} only, and this machine is {machine.architecture}."
         raise RocmenvError("unsupported-platform", summary, "Use your distribution's own build of torch.")
-    checks = (usage.masks, driver.kernel_and_firmware, usage.mixed_targets)
+    worth_a_warning = (usage.masks, driver.kernel_and_firmware, usage.mixed_targets)
+    checks = [check for check in worth_a_warning if check in HOST_CHECKS[machine.system]]
     return [found for check in checks for found in check(HostContext(facts, catalog))]
 
 
@@ -107,8 +127,12 @@ def has_compiler(environ: Mapping[str, str]) -> bool:
 
 
 def has_headers(prefix: Path, version: str) -> bool:
-    return any(prefix.glob(f"include/python{version}*/Python.h"))
+    return any(prefix.glob(f"include/python{version}*/Python.h")) or (prefix / "include" / "Python.h").exists()
 
 
 def prefix_of(interpreter: Path) -> Path:
-    return Path(os.path.realpath(interpreter)).parent.parent
+    """The folder of the Python behind an interpreter. On Windows a venv's is a launcher, and not a link."""
+    real = Path(os.path.realpath(interpreter))
+    if real.suffix.lower() == ".exe":
+        return Path(Venv(real.parent.parent).setting("home") or real.parent)
+    return real.parent.parent
