@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rocmenv.base.files import config_dir
-from rocmenv.base.system import SYSTEM
+from rocmenv.base.system import SYSTEM, System
 from rocmenv.catalog.builds import Bitsandbytes, Builds, load_bitsandbytes, load_builds
 from rocmenv.catalog.faults import Fault, load_faults
 from rocmenv.catalog.gpus import GpuTarget, KnownBad, load_known_bad, load_targets
@@ -17,8 +17,8 @@ from rocmenv.catalog.stacks import Stack, StackTables
 
 
 class Catalog:
-    def __init__(self, folders: tuple[Path, ...] | None = None) -> None:
-        self.folders = folders or (*SHIPPED_FOR[SYSTEM], config_dir() / "profiles")
+    def __init__(self, folders: tuple[Path, ...] | None = None, system: System = SYSTEM) -> None:
+        self.folders = folders or (*SHIPPED_FOR[system], config_dir() / "profiles")
 
     @cached_property
     def targets(self) -> dict[str, GpuTarget]:

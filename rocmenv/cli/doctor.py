@@ -68,7 +68,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.report:
         write_report(args.report, facts, {} if args.from_report else recent_logs())
         tell(f"Saved {args.report}, without user names, host names, serial numbers or credentials.")
-    result = _diagnosis(facts, catalog)
+    result = _diagnosis(facts, Catalog(system=facts.machine.system) if args.from_report else catalog)
     if args.fix and venv and _can_repair(facts, result, quiet=bool(args.config)):
         facts, result = _repaired(args, venv, facts, result, catalog)
     if args.fix and args.config:

@@ -65,9 +65,7 @@ class Distribution(Struct, frozen=True):
         """Its shared libraries and extension modules."""
         site = self.path.parent
         if record := _read(self.path / "RECORD"):
-            names = _record_paths(
-                line for line in record.splitlines() if ".so" in line or ".dll" in line or ".pyd" in line
-            )
+            names = _record_paths(line for line in record.splitlines() if ".py," not in line and ".h," not in line)
             return tuple(site / name for name in names if _SHARED_LIBRARY.search(name))
         # conda's older packages have no RECORD.
         tops = [top for top in _read(self.path / "top_level.txt").split() if top.isidentifier()]

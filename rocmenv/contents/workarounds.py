@@ -12,8 +12,9 @@ _ZLUDA_FOLDERS = (".zluda", "zluda")  # SD.Next's and ComfyUI-Zluda's, beside th
 
 def workarounds(venv: Path, site: Path, distributions: Iterable[Distribution]) -> dict[str, str]:
     """Each that a venv uses, with how that shows."""
-    found = {"DirectML": f"{each.name} {each.version} is installed" for each in distributions if each.name == DIRECTML}
-    return found | {"ZLUDA": sign for sign in _zluda_signs(venv, site)}
+    directml = (f"{found.name} {found.version} is installed" for found in distributions if found.name == DIRECTML)
+    signs = {"DirectML": next(directml, ""), "ZLUDA": next(_zluda_signs(venv, site), "")}
+    return {kind: sign for kind, sign in signs.items() if sign}
 
 
 def _zluda_signs(venv: Path, site: Path) -> Iterator[str]:

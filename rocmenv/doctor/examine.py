@@ -20,8 +20,8 @@ from rocmenv.contents.loader import Loader, read_amdsmi, read_libraries
 from rocmenv.contents.models import Contents, Interpreter, Libraries, ReceiptFacts
 from rocmenv.contents.packages import PackageReader, bitsandbytes_libraries, triton_damage
 from rocmenv.contents.torch import read_torch
-from rocmenv.doctor.config import ConfigRules, config_rules
 from rocmenv.contents.workarounds import workarounds
+from rocmenv.doctor.config import ConfigRules, config_rules
 from rocmenv.doctor.context import Crashes, DoctorContext
 from rocmenv.doctor.diagnosis import Facts, nvidia_machine
 from rocmenv.doctor.modified import of_stack, read_modified
@@ -34,6 +34,8 @@ from rocmenv.host.facts import MIOPEN_FOLDERS, read_host_facts
 from rocmenv.host.machine import Machine, gpu_variables
 from rocmenv.host.registry import system_folder
 from rocmenv.verify.runner import Verification, verify
+
+_MODULES = ("*.so", "*.pyd")
 
 
 def environment_to_examine(arg: str | None) -> Path | None:
@@ -139,13 +141,8 @@ class ContentsReader:
     def read(self, machine: Machine, receipt: Receipt | None, *, quick: bool = False) -> Contents:
         path, site = str(self._venv.path), self._torch_site
         contents = self._with(
-            Contents(
-                name=name_of(self._link),
-                path=path,
-                has_space=" " in path,
-                path_length=len(path),
-                conda=self._venv.is_conda,
-            ),
+            Contents(name=name_of(self._link), path=path, has_space=" " in path, conda=self._venv.is_conda),
+            path_length=lambda: len(path),
             workarounds=lambda: workarounds(self._venv.path, site, self._distributions),
             interpreter=self._interpreter,
             torch=lambda: read_torch(site, self._distributions),
@@ -170,9 +167,7 @@ class ContentsReader:
             amdsmi=lambda: read_amdsmi(loader, machine.system_rocm_path),
             triton_damage=lambda: tuple(triton_damage(tritons)),
             bitsandbytes=lambda: next(filter(None, map(bitsandbytes_libraries, sites)), {}),
-            modules=lambda: tuple(
-                sorted({path.name for site in sites for path in (*site.glob("*.so"), *site.glob("*.pyd"))})
-            ),
+            modules=lambda: tuple(sorted({path.name for site in sites for end in _MODULES for path in site.glob(end)})),
             rocm_toolkit=lambda: self._toolkit(machine),
             variables=self._variables,
         )

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import pwd
 import re
+import socket
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from rocmenv.base.files import replace_file
 from rocmenv.base.log import LOG, saved_logs, secret_values
 from rocmenv.base.text import read_text
 from rocmenv.doctor.diagnosis import Facts
+from rocmenv.host.system import user_name
 
 FORMAT = 1
 _HINT = "Make one with `rocmenv doctor --report FILE`."
@@ -25,10 +26,11 @@ _LOG_BYTES = 200_000
 # Values that are fixed words or public names. A user called ubuntu must not change which distribution this is.
 _VOCABULARY = frozenset({
     "distribution", "container", "driver", "gfx", "why_not", "rocminfo", "id", "status", "severity", "packages",
-    "modules", "device_packages", "version",
+    "modules", "device_packages", "version", "system",
 })  # fmt: skip
 _PATTERNS = (
     (r"(/(?:home|Users|media)/)[^/\s'\"]+", r"\1USER"),
+    (r"(?i)([a-z]:\\+Users\\+)[^\\\n'\"]+", r"\1USER"),
     (r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|pypi-|xox[a-z]-|AKIA|eyJ)[\w.-]{16,}", "****"),
     (r"(?i)\b(bearer|basic) [\w.~+/=-]{8,}", r"\1 ****"),
     (rf"(?i)((?:{SECRET_WORDS})\w{{0,40}}['\"]?(?: ?= ?|: ?['\"]|: (?=\S*\d))['\"]?)[^\s'\",]+", r"\1****"),
@@ -106,9 +108,8 @@ class Redactor:
     @classmethod
     def for_this_user(cls) -> "Redactor":
         users = {os.environ.get(name, "") for name in ("USER", "LOGNAME", "USERNAME", "SUDO_USER")}
-        with contextlib.suppress(KeyError):
-            users.add(pwd.getpwuid(os.getuid()).pw_name)
-        hosts = {os.uname().nodename, os.environ.get("HOSTNAME", "")}
+        users |= {user_name() or "", *([Path.home().name] if Path.home().drive else [])}  # Windows may shorten it
+        hosts = {socket.gethostname(), *(os.environ.get(name, "") for name in ("HOSTNAME", "COMPUTERNAME"))}
         hosts |= {host.partition(".")[0] for host in hosts}
         names = dict.fromkeys(hosts - {"", "localhost"}, "HOST") | dict.fromkeys(users - {"", "root"}, "USER")
         return cls(str(Path.home().resolve()), names, secret_values())

@@ -168,13 +168,13 @@ def _with_owner(root: Path, device: Blocked) -> Blocked:
     groups = ((row[0], row[3].split(",")) for row in rows if len(row) == 4 and row[2] == str(gid))
     group, members = next(groups, ("", []))
     member = gid in (os.getegid(), *os.getgroups())
-    return replace(device, gid=gid, group=group, mode=mode, member=member, listed=_user_name() in members)
+    return replace(device, gid=gid, group=group, mode=mode, member=member, listed=user_name() in members)
 
 
-def _user_name() -> str | None:
-    import pwd  # noqa: PLC0415  # Windows has none
+def user_name() -> str | None:
+    with suppress(ImportError, KeyError):  # Windows has no such list, and a container's user is often not on it
+        import pwd  # noqa: PLC0415
 
-    with suppress(KeyError):  # a container's user often has no name
         return pwd.getpwuid(os.geteuid()).pw_name
     return None
 

@@ -130,7 +130,7 @@ def resolve_installable(
         kept = kept_on(candidate.python)
         return {*kept.names, *names_in(kept.added), *names_in(adding)}
 
-    readiness = Readiness(goal.hardware, options, session)
+    readiness = Readiness(goal.hardware, options, session, environment.path)
     search = Search(
         session=session,
         interpreters=goal.interpreters,

@@ -68,7 +68,8 @@ def resolve_lock(
     python = adopted = goal.interpreters.get(tool.candidate.python)
     if tool.python and "/" not in options.python:
         python, adopted = path.parent / tool.python, environment.brought / tool.python  # copied there by `prepare`
-    readiness, resolution = Readiness(goal.hardware, options, session), replace(resolution, python=python)
+    readiness = Readiness(goal.hardware, options, session, environment.path)
+    resolution = replace(resolution, python=python)
     readiness.require(resolution)
     warnings = [] if goal.explicit_gpu else list(host_warnings(session))
     warnings += commit_warnings(tool.checkout, checkout) if tool.checkout and checkout else []

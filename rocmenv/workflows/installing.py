@@ -131,7 +131,7 @@ def configure(
     if not os.path.lexists(environment.venv.scripts / LAUNCHER):
         link_launcher(environment.brought, venv)
     write_hook(venv, receipt)
-    if receipt.hardware.wsl and receipt.hardware.other_targets:
+    if receipt.wsl_env and receipt.hardware.other_targets:
         with stage.as_venv():
             receipt = _with_runtimes_order(receipt, venv, session)
         write_hook(venv, receipt)
@@ -207,15 +207,11 @@ def _run(run: Run, context: ProfileContext) -> None:
 
 
 def _with_runtimes_order(receipt: Receipt, venv: Path, session: Session) -> Receipt:
-    """Under WSL, take the mask from the venv's own rocminfo.
+    """Under WSL and on Windows, take the mask from the venv's own runtime.
 
     Which adapters a runtime lists depends on its version, and their order is not the one that Windows gives.
     """
-    scripts = Venv(venv).scripts
-    if not (scripts / "rocminfo").exists():
-        return receipt
-    path = os.pathsep.join([str(scripts), *os.get_exec_path()])
-    machine = read_machine(session.catalog, environ=os.environ | {"PATH": path})
+    machine = read_machine(session.catalog, venv=venv)
     if machine.rocminfo != "whole" or all(gpu.index is None for gpu in machine.gpus):
         return receipt
     return replace(receipt, wsl_env=wsl_variables(receipt.hardware, receipt.candidate.override, machine))

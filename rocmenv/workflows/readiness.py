@@ -47,8 +47,8 @@ _ALL_THE_SAME = "To install all the same, skip the checks: --no-verify, or --qui
 class Readiness:
     """What a resolution needs from this machine."""
 
-    def __init__(self, hardware: Hardware, options: SetupOptions, session: Session) -> None:
-        self._hardware, self._session = hardware, session
+    def __init__(self, hardware: Hardware, options: SetupOptions, session: Session, venv: Path) -> None:
+        self._hardware, self._session, self._venv = hardware, session, venv
         self._gpus = present_gpus(hardware.targets, session.machine) if hardware.targets else []
         self._will_verify = bool(self._gpus) and options.verify and not options.dry_run
         self._said: set[str] = set()
@@ -93,6 +93,7 @@ class Readiness:
         if not resolution.stack:
             return
         host, brought = self._windows, windows.runtime_in(prefix_of(resolution.python)) if resolution.python else ()
+        yield from windows.path_length(host, len(os.path.realpath(self._venv)))
         yield from windows.app_control(host)
         yield from windows.driver_age(host, resolution.candidate.stack.rocm)
         yield from windows.vc_runtime(host, brought)

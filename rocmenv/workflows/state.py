@@ -14,8 +14,8 @@ from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.receipt import Receipt, Request, Setting, drift, installed_versions
 from rocmenv.environment.variables import needed_files
-from rocmenv.host.detect import mask_for
-from rocmenv.host.machine import MASKS, ROCR_MASK, Gpu, Machine
+from rocmenv.host.detect import fixed_variables
+from rocmenv.host.machine import MASKS, Gpu, Machine
 from rocmenv.plan.models import BitsandbytesChoice, Hardware, StackRequest, merge_requirements
 from rocmenv.plan.stacks import typed_targets, unmet_options
 from rocmenv.session import Session
@@ -215,21 +215,14 @@ def _here(machine: Machine, targets: tuple[str, ...], count: int) -> Hardware:
 
 def present_gpus(targets: tuple[str, ...], machine: Machine) -> list[Gpu]:
     """Those that the environment's torch will see. Without a mask, that includes an iGPU that --gpu named."""
-    masked = any(name in os.environ for name in MASKS)
+    masked = any(name in machine.variables for name in MASKS)
     return [gpu for gpu in machine.gpus if gpu.gfx in targets and (gpu.selected if masked else gpu.index is not None)]
 
 
 def wsl_variables(hardware: Hardware, override: str, machine: Machine) -> dict[str, str]:
-    if not hardware.wsl:
-        return {}
-    listed = [gpu for gpu in machine.gpus if gpu.index is not None]
-    ours = [gpu for gpu in listed if gpu.gfx in hardware.targets]
-    variables = {
-        "HSA_ENABLE_DXG_DETECTION": "1",
-        "HSA_OVERRIDE_GFX_VERSION": override,
-        ROCR_MASK: mask_for(ours) if len(ours) < len(listed) else "",
-    }
-    return {name: value for name, value in variables.items() if value}
+    """The variables that are settled now, since under WSL and on Windows the start-up hook cannot list the GPUs."""
+    unlisted = hardware.wsl or machine.system == "windows"
+    return fixed_variables(machine, hardware.targets, override) if unlisted else {}
 
 
 def stack_request(options: SetupOptions, previous: Receipt | None) -> StackRequest:

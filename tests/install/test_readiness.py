@@ -48,7 +48,9 @@ def judged(context, chosen=None, files=("torch", "triton"), gpus=None, python=Pa
 
     chosen = chosen or candidate()
     plan = SimpleNamespace(candidate=chosen, python=python, stack=[SimpleNamespace(name=name) for name in files])
-    readiness = Readiness(Hardware(targets=gpus or chosen.kernel_targets), SetupOptions(**conduct), context)
+    readiness = Readiness(
+        Hardware(targets=gpus or chosen.kernel_targets), SetupOptions(**conduct), context, Path("venv")
+    )
     try:
         readiness.require(plan)
     except RocmenvError as error:
