@@ -62,6 +62,16 @@ class Change(Struct, frozen=True):
     required_by: tuple[str, ...] = ()
 
 
+class Move(Struct, frozen=True):
+    """The commit of a checkout or a plug-in, before a change and after it."""
+
+    name: str
+    path: str
+    before: str
+    after: str
+    held: str = ""  # why it stays, though there may be a newer commit
+
+
 class Reporter:
     def step(self, text: str) -> None:
         """A new stage has begun."""

@@ -1,9 +1,11 @@
 """What a profile may say. The manual's page on profiles describes each key."""
 
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, field
 
+from rocmenv.base.requirements import glob_matches
 from rocmenv.base.system import System
 from rocmenv.catalog.load import Table
 
@@ -50,6 +52,18 @@ class Install(Conditional, frozen=True, kw_only=True):
     warning: str = ""
 
 
+class Plugins(Table, frozen=True, kw_only=True):
+    """Where an application looks for plug-ins, each of which is a folder."""
+
+    folder: str  # from the checkout's root
+    requirements: str = "requirements.txt"  # from each plug-in's root
+    disabled: tuple[str, ...] = ()  # globs on the names of folders that the application does not load
+
+    def enabled_in(self, checkout: Path) -> list[Path]:
+        found = (path for path in sorted((checkout / self.folder).glob("*")) if path.is_dir())
+        return [path for path in found if not glob_matches(path.name, self.disabled)]
+
+
 class Checkout(Table, frozen=True, kw_only=True):
     url: str
     ref: str = ""  # a branch or a tag; empty for the default branch
@@ -58,6 +72,7 @@ class Checkout(Table, frozen=True, kw_only=True):
     optional_requirements: tuple[str, ...] = ()
     default_extra: str = ""  # for ${extra} in those paths
     unpin: tuple[str, ...] = ()  # packages whose versions in those files are ignored
+    plugins: Plugins | None = None
 
     @property
     def takes_extra(self) -> bool:

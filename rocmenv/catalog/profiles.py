@@ -18,6 +18,7 @@ from rocmenv.catalog.profile_schema import (
     Conditional,
     File,
     Install,
+    Plugins,
     Profile,
     ProfileCheck,
     ProfileLimits,
@@ -197,6 +198,7 @@ def _text_problem(table: Struct, key: str, text: str) -> str:
     if isinstance(table, File) and key == "path":
         inside = text.startswith(("${venv}/", "${checkout}/")) and ".." not in text.split("/")
         return "" if inside else "the path must lie under ${venv}/ or ${checkout}/"
-    if isinstance(table, Checkout) and key.endswith("requirements") and (text[0] == "/" or ".." in text.split("/")):
+    is_inner_path = isinstance(table, Checkout | Plugins) and key.endswith(("requirements", "folder"))
+    if is_inner_path and (text[0] == "/" or ".." in text.split("/")):
         return "the path must lie inside the checkout"
     return ""

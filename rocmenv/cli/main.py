@@ -21,6 +21,7 @@ from rocmenv.cli.console import SCREEN, show_error
 COMMANDS = {
     "detect": "show the AMD GPUs in this machine",
     "setup": "build and verify an environment for an application or a project",
+    "upgrade": "bring an application's checkout, its plug-ins and the packages up to date",
     "add": "add packages to an environment, keeping CUDA out",
     "uninstall": "take packages that you added out of an environment",
     "adopt": "take a working ROCm venv under the guard, reinstalling nothing",

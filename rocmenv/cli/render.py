@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.results import Change, Check, Finding
+from rocmenv.base.results import Change, Check, Finding, Move
 from rocmenv.cli.console import add_json_option, confirm, explain_error, show, table, tell
 from rocmenv.cli.layout import printable
 from rocmenv.environment.receipt import Setting
@@ -88,7 +88,7 @@ def _dry_run_lines(outcome: SetupResult, is_setup: bool, verbose: bool) -> Itera
 
 
 def _notes(outcome: SetupResult) -> list[str]:
-    return [f"note: {note.package}: {note.text}" for note in outcome.notes]
+    return [*held_lines(outcome.checkouts), *(f"note: {note.package}: {note.text}" for note in outcome.notes)]
 
 
 def _warnings(warnings: Iterable[str]) -> list[str]:
@@ -137,6 +137,7 @@ def plan_lines(outcome: SetupResult) -> Iterator[str]:
     yield f"Plan: {stack_text(outcome)}"
     yield from (f"  {reason.text}" for reason in outcome.reasons)
     yield from _section("Adapted for ROCm:", list(_changes(outcome.changes)))
+    yield from _section("Newer commits:", move_lines(outcome.checkouts))
     yield from _section("Different from the present environment:", difference_lines(outcome.difference))
     yield from _source_builds(outcome)
     yield from _section("Variables:", list(_variables(outcome)))
@@ -171,6 +172,18 @@ def _source_builds(outcome: SetupResult) -> list[str]:
 
 def difference_lines(difference: Iterable[Difference]) -> list[str]:
     return list(table([(it.name, it.before or "(new)", "->", _after(it)) for it in difference], "  "))
+
+
+def move_lines(moves: Iterable[Move]) -> list[str]:
+    return list(table([(it.name, it.before[:12], "->", it.after[:12]) for it in moves if it.before != it.after], "  "))
+
+
+def held_lines(moves: Iterable[Move]) -> list[str]:
+    """A plug-in manager may install dozens that are no clones."""
+    groups: dict[str, list[str]] = {}
+    for move in moves:
+        groups.setdefault(move.held, []).append(move.name)
+    return [printable(f"note: {', '.join(names)}: left as it is: {why}.") for why, names in groups.items() if why]
 
 
 def _after(difference: Difference) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 
 from rocmenv.cli.console import ConsoleReporter, add_json_option, confirm, show
 from rocmenv.cli.options import add_environment_argument, add_yes_option
-from rocmenv.cli.render import difference_lines
+from rocmenv.cli.render import difference_lines, held_lines, move_lines
 from rocmenv.environment.locate import locate
 from rocmenv.workflows.manage import RolledBack, rollback
 
@@ -24,5 +24,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _as_text(result: RolledBack) -> Iterator[str]:
     yield f"{result.environment} is back as it was."
+    yield from move_lines(result.checkouts)
     yield from difference_lines(result.difference)
+    yield from held_lines(result.checkouts)
     yield "Another `rocmenv rollback` undoes this."

@@ -13,7 +13,7 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.cli.console import confirm, tell
 from rocmenv.cli.options import add_source_options, add_yes_option, session_from
 from rocmenv.cli.render import add_change_options, options_from, show_outcome
-from rocmenv.environment.locate import typed_path
+from rocmenv.environment.locate import locate, typed_path
 from rocmenv.installables.request import default_link, parse_request
 from rocmenv.plan.models import BitsandbytesChoice
 from rocmenv.workflows.setup import setup
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--venv", metavar="DIR", help="where it goes (default: by name for an application, else ./.venv)")
     add("--checkout", metavar="DIR", help="your own clone of an application that runs from one")
     add("--python", default="", metavar="X", help="a version, or an interpreter's path")
-    add("--gpu", metavar="gfxNNNN[,...]|cpu", help="build for these GPUs, whatever this machine has")
+    add("--gpu", metavar="GPU[,...]|cpu", help="build for these targets or cards, such as gfx1100 or 'RX 7900 XTX'")
     add("--rocm", default="", metavar="X", help="a ROCm version, such as 7.2 or 10")
     add("--torch", default="", metavar="X", help="a torch version, or `nightly`; it wins over a project's pin")
     add("--override", action="append", default=[], metavar="REQUIREMENT", help="wins over every pin; repeatable")
@@ -81,7 +81,6 @@ def _without_replaced(typed: Sequence[str], options: Sequence[str]) -> Iterator[
 
 def _set_up(args: argparse.Namespace) -> int:
     session = session_from(args)
-    request = parse_request(args.what, args.requirement, args.checkout, session)
     options = replace(
         options_from(args, session),
         python=args.python,
@@ -94,5 +93,10 @@ def _set_up(args: argparse.Namespace) -> int:
         as_of=args.as_of,
         upgrade=args.upgrade,
     )
+    if args.upgrade and args.what is None and not (args.requirement or args.checkout):
+        from rocmenv.workflows.upgrade import upgrade_packages  # noqa: PLC0415
+
+        return show_outcome(upgrade_packages(locate(args.venv), options, session), args, session)
+    request = parse_request(args.what, args.requirement, args.checkout, session)
     link = typed_path(args.venv) if args.venv else default_link(request, session)
     return show_outcome(setup(request, link, options, session), args, session)

@@ -5,7 +5,7 @@ import os
 import shlex
 
 from rocmenv.base.errors import RocmenvError, UsageError
-from rocmenv.cli.console import tell
+from rocmenv.cli.console import ConsoleReporter, tell
 from rocmenv.cli.run import run_in
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import locate, name_of, own_receipt
@@ -24,7 +24,9 @@ def execute(args: argparse.Namespace) -> int:
     if typed != "--" and arguments[:1] == ["--"]:
         del arguments[0]
     path = locate(None if typed == "--" else typed)
-    receipt = own_receipt(Environment(path))
+    environment = Environment(path)
+    environment.settle_moves(ConsoleReporter())
+    receipt = own_receipt(environment)
     start, name = start_of(path, receipt), shlex.quote(name_of(path))
     if not start.command:
         hint = f"Run your own with `rocmenv run {name} -- COMMAND`, or work in it with `rocmenv shell {name}`."

@@ -54,6 +54,7 @@ class Environment:
         self.home = path if is_inside else path.parent
         self.store = self.home / STORE_NAME / path.name
         self.brought = self.store / "brought"  # by a lock or a bundle: Pythons, rocmenv, a profile
+        self.moves = self.store / "moves.json"  # of checkouts, while a change is under way
 
     @property
     def is_link(self) -> bool:
@@ -87,7 +88,17 @@ class Environment:
         """Hold the environment against other runs, with whatever a killed one left finished or cleared."""
         with locked(self.store, lambda: reporter.step(f"Waiting for another rocmenv to finish with {self.path}")):
             self._recover()
+            if self.moves.exists():
+                from rocmenv.environment.commits import settle  # noqa: PLC0415
+
+                settle(self.moves, self.records(), reporter)
             yield
+
+    def settle_moves(self, reporter: Reporter) -> None:
+        """Make the checkouts agree with the packages, if a change has left that open."""
+        if self.moves.exists():
+            with self.locked(reporter):
+                pass
 
     def _announced(self) -> list[Path]:
         return [site / journal.NOTICE for site in self.venv.sites if (site / journal.NOTICE).exists()]

@@ -56,6 +56,13 @@ class Setting(Struct, frozen=True, kw_only=True):
         return {"on": self.env, "untried": {}, "failed": self.env_if_failed}[self.state]
 
 
+class Plugin(Struct, frozen=True):
+    """A plug-in of the application that lists requirements."""
+
+    name: str
+    left_out: str = ""  # why they were not installed
+
+
 class StartCommand(Struct, frozen=True):
     """A profile's [[start]] entry, with its placeholders filled."""
 
@@ -91,6 +98,9 @@ class Receipt(Struct, frozen=True, kw_only=True):
     app: str = ""  # a profile's name, or the path of its file
     checkout: str = ""
     inputs: dict[str, str] = {}  # file -> sha256
+    plugins: tuple[Plugin, ...] = ()
+    plugin_files: str = ""  # a glob in the checkout; a match that is not among the inputs is a new plug-in's
+    commits: tuple[str, ...] = ()  # those to which an upgrade brought the checkout and its plug-ins
     lost_credentials: bool = False  # the recipe had some, so its files must be read again
     written: tuple[str, ...] = ()  # the profile's files in the venv, which no package owns
     own_files: dict[str, str] = {}  # each file that rocmenv wrote and no package owns -> what it held then

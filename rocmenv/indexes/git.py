@@ -61,7 +61,7 @@ def git_output(folder: Path, *args: str) -> str:
     """Ask git about a checkout. Empty on failure, and for a folder that only lies inside some other repository."""
     if not (shutil.which("git") and (folder / ".git").exists()):
         return ""
-    done = process.run(["git", *args], cwd=folder, env=_git_environ(()))
+    done = process.run(["git", *args], cwd=folder, env=git_environ(()))
     return "" if done.returncode else done.stdout.removesuffix("\n")
 
 
@@ -74,7 +74,7 @@ def landing(folder: Path) -> Iterator[Path]:
         Path(hidden, folder.name).rename(folder)
 
 
-def _git_environ(mirrors: Mirrors) -> dict[str, str]:
+def git_environ(mirrors: Mirrors) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in GIT_LOCATING_VARIABLES}
     return inherited | git_variables(mirrors) | {"LC_ALL": "C"}
 
@@ -86,7 +86,7 @@ class _Repository:
         if not shutil.which("git"):
             raise RocmenvError("toolchain-missing", "git is not installed.", "Install your distribution's git package.")
         self.ref, self._url, self._folder, self._reporter = ref or "HEAD", without_credentials(url), folder, reporter
-        self._environ = _git_environ(mirrors)
+        self._environ = git_environ(mirrors)
 
     def fetch(self) -> str:
         """Fetch the ref, and return what to check out. A server hands out a single commit only by its full name."""

@@ -134,7 +134,7 @@ class Search:
         if isinstance(error, BuildError) and error.version:
             error.wheel_pythons = self._wheel_pythons(error.package, error.version)
         self.failures.append((candidate, error))
-        self.session.reporter.note(f"  no: {_one_line(error)}")
+        self.session.reporter.note(f"  no: {one_line(error)}")
 
     def _prefer_wheels(
         self, found: Resolution, remaining: Iterator[Candidate], recipe_of: Callable[[Candidate], RequirementSet]
@@ -170,7 +170,7 @@ class Search:
     def _with_fallback_warning(self, candidate: Candidate) -> Candidate:
         passed_over = [(tried, error) for tried, error in self.failures[:1] if tried != candidate]
         notes = (
-            f"{_describe(tried)} came first, and was passed over: {_one_line(error)}" for tried, error in passed_over
+            f"{_describe(tried)} came first, and was passed over: {one_line(error)}" for tried, error in passed_over
         )
         return replace(candidate, warnings=(*candidate.warnings, *notes))
 
@@ -186,7 +186,9 @@ class Search:
         hint = error.hint
         if pins:
             hint = f"A package needs {pins}, which this stack does not have. {self._ranking_refusal or hint}"
-        return RocmenvError(error.id, f"Cannot set up {_describe(candidate)}. {error.summary}{others}", hint)
+        final = RocmenvError(error.id, f"Cannot set up {_describe(candidate)}. {error.summary}{others}", hint)
+        final.__cause__ = error
+        return final
 
 
 def _describe(candidate: Candidate) -> str:
@@ -195,7 +197,7 @@ def _describe(candidate: Candidate) -> str:
     return f"{release.name} {release.version}".strip() + f" with {torch}Python {candidate.python}"
 
 
-def _one_line(error: RocmenvError) -> str:
+def one_line(error: RocmenvError) -> str:
     lines = [line.strip().removeprefix("cause: ") for line in error.summary.splitlines()]
     text = " ".join(lines[2:] if lines[1:] and lines[1].startswith("No solution") else lines)
     return text if len(text) < 300 else f"{text[:300]}..."

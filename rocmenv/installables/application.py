@@ -19,6 +19,7 @@ from rocmenv.installables.origins import (
     ProjectOrigin,
     no_version,
 )
+from rocmenv.installables.plugins import read_plugins, with_plugins
 from rocmenv.installables.request import Goal
 from rocmenv.plan.conditions import applicable, fill, hardware_context, profile_context
 from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest
@@ -49,9 +50,13 @@ class Application(Installable):
         self._context = hardware_context(catalog, goal.hardware, self._extras)
         self._origin = self._open_origin(select_variant(self._profile, self._context, goal.wishes), clone, project)
         self.inputs = (*map(Path, self._profile.read_from), *self._origin.inputs)
-        self.checkout = self._origin.checkout
         if isinstance(self._origin, PackageOrigin):
             self._origin.as_of, self.has_releases = goal.wishes.as_of, True
+        self.checkout, checkout = self._origin.checkout, self._origin.variant.checkout
+        if self.checkout and checkout and (plugins := checkout.plugins):
+            self.plugins = read_plugins(checkout, plugins, self.checkout, goal.drafts, session)
+            self.plugin_files = f"{plugins.folder}/*/{plugins.requirements}"
+            self.inputs += tuple(path for plugin in self.plugins for path in plugin.inputs)
 
     def releases(self) -> Iterable[Release]:
         return map(self._with_profile_needs, self._origin.releases())
@@ -67,6 +72,8 @@ class Application(Installable):
         wanted = with_installs(self._origin.requirements(candidate), installs, now, self._session.config.mirrored)
         if self.checkout:
             wanted = replace(wanted, env=wanted.env | {"ROCMENV_CHECKOUT": str(self.checkout)})
+        if self._chosen_plugins:
+            wanted = with_plugins(wanted, self._chosen_plugins)
         return self._with_own_build(wanted, candidate.release)
 
     def prepare(self) -> None:
@@ -85,7 +92,7 @@ class Application(Installable):
             return PackageOrigin(variant, specifier, known, self._session)
         self._reject_extras(variant, known)
         if variant.checkout:
-            return CheckoutOrigin(variant, variant.checkout, specifier, clone, self._session)
+            return CheckoutOrigin(variant, variant.checkout, specifier, clone, self.goal.drafts, self._session)
         if specifier:
             raise no_version(variant.name)
         return AppOrigin(variant)

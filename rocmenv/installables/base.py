@@ -1,6 +1,7 @@
 """The thing that setup installs: an application, a package, a project, requirement files or an existing venv."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -10,11 +11,12 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile, ProfileLimits
 from rocmenv.config.config import IndexConfig
-from rocmenv.environment.receipt import Receipt
+from rocmenv.environment.receipt import Plugin, Receipt
 from rocmenv.host.checks.preflight import has_headers, prefix_of
 from rocmenv.indexes.releases import TorchBuild, torch_builds
 from rocmenv.installables.adopted import packed_from
 from rocmenv.installables.overrides import Overrides
+from rocmenv.installables.plugins import PluginNeeds
 from rocmenv.installables.request import Goal
 from rocmenv.plan.candidates import rank_candidates
 from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest
@@ -29,6 +31,10 @@ class Installable:
     profile: Profile | None = None
     checkout: Path | None = None  # the application's own folder, which rocmenv never deletes
     has_releases = False  # --torch then chooses among them, and does not win over their pins
+    plugins: tuple[PluginNeeds, ...] = ()  # those that `with_plugins` has yet to choose from
+    plugin_states: tuple[Plugin, ...] = ()
+    plugin_files = ""  # a glob in the checkout
+    _chosen_plugins: Sequence[PluginNeeds] = ()
 
     def __init__(
         self, goal: Goal, session: Session, release: Release, wanted: RequirementSet, inputs: tuple[Path, ...] = ()
@@ -83,6 +89,12 @@ class Installable:
     def recipe(self, candidate: Candidate) -> RequirementSet:
         """Its requirements, with what the command line says about them."""
         return replace(self.overrides.on_recipe(self.requirements(candidate)), as_of=self.goal.wishes.as_of)
+
+    def with_plugins(self, chosen: Sequence[PluginNeeds], states: tuple[Plugin, ...]) -> "Installable":
+        """A copy whose requirements include these plug-ins'."""
+        settled = copy.copy(self)
+        settled.plugins, settled.plugin_states, settled._chosen_plugins = (), states, chosen
+        return settled
 
     def prepare(self) -> None:
         """Put in place what the install needs. A dry run never gets here."""

@@ -4,7 +4,7 @@ import difflib
 import glob
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -173,7 +173,13 @@ class CheckoutOrigin(AppOrigin):
     """A git checkout. A new one is fetched into the cache, and moved to its place only by a run that installs."""
 
     def __init__(
-        self, variant: ResolvedProfile, checkout: Checkout, specifier: str, own: Path | None, session: Session
+        self,
+        variant: ResolvedProfile,
+        checkout: Checkout,
+        specifier: str,
+        own: Path | None,
+        drafts: Mapping[Path, Path],
+        session: Session,
     ) -> None:
         super().__init__(variant)
         if specifier and (own or not checkout.tag):
@@ -184,7 +190,7 @@ class CheckoutOrigin(AppOrigin):
         self._context = ProfileContext(version=_exact_version(variant.name, specifier), extras=variant.extras)
         name = "-".join(filter(None, (variant.folder_name, self._context.version)))
         self.checkout = self._home = (own or data_dir() / "checkouts" / name).resolve()
-        self._read_from = self._home if self._home.exists() else self._fetch()
+        self._read_from = drafts.get(self._home, self._home) if self._home.exists() else self._fetch()
         files = self._requirement_files()
         self._project = read_requirement_lines((), session, files=files, base=self._read_from, name=variant.name)
         self.inputs = tuple(self._at_home(path) for path in self._project.inputs)

@@ -126,4 +126,5 @@ class Goal(Struct, frozen=True, kw_only=True):
     wishes: StackRequest
     interpreters: dict[str, Path]
     guard: bool = True
+    drafts: dict[Path, Path] = {}  # git folders to be read as an upgrade will leave them -> a copy of that
     pin: str = ""  # a version to stay on, which is not remembered as the user's

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from rocmenv.base.requirements import glob_matches
 from rocmenv.base.results import Check
 from rocmenv.base.system import SYSTEM
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.profile_schema import Conditional, Profile, Setting, Value, When
+from rocmenv.catalog.profile_schema import Checkout, Conditional, Profile, Setting, Value, When
 from rocmenv.catalog.profiles import PLACEHOLDER
 from rocmenv.plan.models import Candidate, Hardware
 
@@ -146,13 +146,15 @@ def _starting(profile: Profile, context: ProfileContext) -> Iterator[str]:
         yield from (f"  {fill(command, context, shell=True)}" for command in step.commands)
 
 
+def checkout_of(profile: Profile, extras: Collection[str]) -> Checkout | None:
+    routes = (*(variant for variant in profile.variants if variant.name in extras), profile)
+    return next((route.checkout for route in routes if route.checkout), None)
+
+
 def _updating(profile: Profile, context: ProfileContext) -> Iterator[str]:
-    routes = (*(variant for variant in profile.variants if variant.name in context.extras), profile)
-    checkout = next((route.checkout for route in routes if route.checkout), None)
-    if checkout and context.checkout and not context.version:
-        yield "rocmenv never updates or deletes the checkout. To update it, run this and then setup again:"
-        pull = ["pull", "--ff-only", "--recurse-submodules", "origin", checkout.ref or "HEAD"]
-        yield f"  {shlex.join(['git', '-C', context.checkout, *pull])}"
+    if (checkout := checkout_of(profile, context.extras)) and context.checkout and not context.version:
+        yield f"This brings the checkout{', its plug-ins' * bool(checkout.plugins)} and the packages up to date:"
+        yield f"  {fill('rocmenv upgrade ${env}', context, shell=True)}"
 
 
 def _unusable_settings(profile: Profile, context: ProfileContext) -> Iterator[str]:

@@ -28,6 +28,7 @@ from rocmenv.plan.notes import rule_notes
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_interpreter, installed_pythons, python_version
 from rocmenv.workflows.checking import with_catalog_settings
+from rocmenv.workflows.plugins import resolve_with_plugins
 from rocmenv.workflows.readiness import Readiness, host_warnings
 from rocmenv.workflows.result import difference_between
 from rocmenv.workflows.state import (
@@ -36,6 +37,7 @@ from rocmenv.workflows.state import (
     find_damage,
     is_as_asked,
     is_same,
+    plugin_files,
     require_usable_path,
     satisfies_options,
     satisfies_request,
@@ -62,7 +64,7 @@ def resolve_request(
     confirm_replacement(environment.path, previous, request, options)
     goal = _select_goal(request, environment, previous, options, session)
     warnings = () if goal.explicit_gpu else host_warnings(session)
-    installable = open_installable(goal, session)
+    installable = open_installable(replace(goal, drafts=options.drafts), session)
     staying = previous if previous and not options.upgrade and satisfies_options(previous, goal.wishes) else None
     try:
         candidates = _candidates(installable, staying)
@@ -106,6 +108,15 @@ def resolve_installable(
 
     With `rerank`, a package's pin on torch may lead to a stack that is not among the candidates.
     """
+    if installable.plugins:
+
+        def attempt(
+            part: Installable, among: Iterable[Candidate], options: SetupOptions, session: Session, freely: bool
+        ) -> Proposal | None:
+            resolve = partial(resolve_installable, adding=adding, removing=removing, rerank=rerank and freely)
+            return resolve(part, among, environment, options, session, warnings)
+
+        return resolve_with_plugins(installable, candidates, attempt, environment, options, session)
     goal, adding, venv = installable.goal, adding or RequirementSet(), environment.present
     previous, before = read_receipt(venv) if venv else None, versions_in(venv)
     asked = RequirementSet(requirements=() if goal.wishes.bitsandbytes == "auto" else (BITSANDBYTES,))
@@ -152,7 +163,7 @@ def resolve_installable(
     resolution = replace(resolution, locked=locked, left_alone=kept.left_alone)
     receipt = with_resolution(_draft_receipt(installable, resolution.candidate, session), resolution, session.catalog)
     receipt = record_additions(receipt, kept, adding, before)
-    differs = options.repair or difference_between(before, resolution.packages)
+    differs = options.repair or options.drafts or difference_between(before, resolution.packages)
     if venv and previous and not differs and is_same(venv, previous, receipt):
         return None
     return Proposal(
@@ -219,7 +230,7 @@ def _draft_receipt(installable: Installable, candidate: Candidate, session: Sess
     if isinstance(installable, Recorded):
         return installable.receipt
     goal, profile, recipe = installable.goal, installable.profile, installable.recipe(candidate)
-    return Receipt(
+    draft = Receipt(
         request=goal.request,
         wishes=goal.wishes,
         hardware=goal.hardware,
@@ -231,9 +242,11 @@ def _draft_receipt(installable: Installable, candidate: Candidate, session: Sess
         wsl_env=wsl_variables(goal.hardware, candidate.override, session.machine),
         app=goal.request.paths[0] if goal.request.kind == "profile" else profile.name if profile else "",
         checkout=str(installable.checkout or ""),
-        inputs=dict.fromkeys(map(str, installable.inputs), ""),
+        plugins=installable.plugin_states,
+        plugin_files=installable.plugin_files,
         lost_credentials=has_credentials(recipe),
     )
+    return replace(draft, inputs=dict.fromkeys(map(str, (*installable.inputs, *plugin_files(draft))), ""))
 
 
 def with_resolution(receipt: Receipt, plan: Resolution, catalog: Catalog) -> Receipt:

@@ -53,7 +53,7 @@ def affected_checks(
     live: Path, stage: Path, previous: Receipt | None, receipt: Receipt, delta: Delta, rules: Rules
 ) -> Affected:
     """Which of the earlier results a change puts in doubt. `stage` holds the packages that come."""
-    same = ("candidate", "hardware", "recipe", "app", "env")
+    same = ("candidate", "hardware", "recipe", "app", "env", "commits")
     if not previous or previous.status == "failed" or any(getattr(previous, it) != getattr(receipt, it) for it in same):
         return "all"
     python, arrived = receipt.candidate.python, distributions_in(stage)

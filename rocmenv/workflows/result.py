@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.results import Change, Check, Framework, Note, Problem
+from rocmenv.base.results import Change, Check, Framework, Move, Note, Problem
 from rocmenv.config.config import IndexConfig
 from rocmenv.environment.locate import name_of
 from rocmenv.environment.receipt import Package, Receipt, Setting, Status
@@ -15,6 +15,7 @@ from rocmenv.environment.variables import shown_variables
 from rocmenv.plan.models import Reason
 
 Action = Literal["planned", "installed", "unchanged", "rejected"]
+_LEFT_OUT = "This plug-in's requirements are left out, so it may not load. "
 
 
 class ChosenStack(Struct, frozen=True):
@@ -52,6 +53,7 @@ class SetupResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cautions: tuple[str, ...] = ()  # those of the warnings that are about the user's files and processes
     new_changes: tuple[Change, ...] = ()  # in a plan, those that the present environment does not have
     source_builds: tuple[str, ...] = ()  # in a plan, the packages that have no wheel
+    checkouts: tuple[Move, ...] = ()  # in an upgrade, the application's and its plug-ins'
     error: Problem | None = None
 
 
@@ -67,6 +69,7 @@ def result_of(
 ) -> SetupResult:
     candidate, stack = receipt.candidate, receipt.candidate.stack
     name = stack.label
+    left_out = (Note(it.name, _LEFT_OUT + it.left_out) for it in receipt.plugins if it.left_out)
     return SetupResult(
         action=action,
         environment=name_of(link),
@@ -77,7 +80,7 @@ def result_of(
         packages=receipt.packages,
         changes=receipt.changes,
         frameworks=receipt.frameworks,
-        notes=_notes(receipt),
+        notes=(*_notes(receipt), *left_out),
         difference=(),
         env=shown_variables(link, receipt),
         settings=receipt.settings,

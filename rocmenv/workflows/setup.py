@@ -40,9 +40,9 @@ def _set_up(request: Request, path: Path, options: SetupOptions, session: Sessio
     # Importing the resolver takes longer than all the rest of a setup with nothing to do.
     from rocmenv.workflows.create import resolve_request  # noqa: PLC0415
     from rocmenv.workflows.from_lock import resolve_lock  # noqa: PLC0415
-    from rocmenv.workflows.transaction import change_environment  # noqa: PLC0415
+    from rocmenv.workflows.plugins import change_despite_builds  # noqa: PLC0415
 
     if request.kind != "lock" and (warning := age_warning(date.today())):
         session.reporter.note(f"warning: {warning}")
     resolve = resolve_lock if request.kind == "lock" else resolve_request
-    return change_environment(environment, partial(resolve, request), options, session)
+    return change_despite_builds(environment, partial(resolve, request), options, session)

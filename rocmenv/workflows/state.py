@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rocmenv.base.errors import UsageError
+from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.requirements import canonicalize_name, is_specifier, name_of, version_matches
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
@@ -38,6 +38,8 @@ class SetupOptions(Struct, frozen=True, kw_only=True):
     dry_run: bool = False
     verify: bool = True
     repair: bool = False  # install even if every version would stay, and download nothing before `approve`
+    drafts: dict[Path, Path] = {}  # each git folder that an upgrade will move -> a copy of what it will hold
+    failed_builds: dict[str, RocmenvError] = {}  # packages that have just failed to compile
     approve: Callable[[SetupResult], None] = lambda plan: None  # shows the plan, and raises to decline it
     consent: Callable[[str], None] = lambda question: None  # asks before something risky, and raises for a no
 
@@ -48,7 +50,12 @@ def file_digests(paths: Iterable[Path]) -> dict[str, str]:
 
 def changed_inputs(receipt: Receipt) -> list[str]:
     now = file_digests(map(Path, receipt.inputs))
-    return [path for path, digest in receipt.inputs.items() if now[path] != digest]
+    new = (str(path) for path in plugin_files(receipt) if str(path) not in now)
+    return [*(path for path, digest in receipt.inputs.items() if now[path] != digest), *new]
+
+
+def plugin_files(receipt: Receipt) -> list[Path]:
+    return sorted(Path(receipt.checkout).glob(receipt.plugin_files)) if receipt.plugin_files else []
 
 
 def satisfies_request(receipt: Receipt, request: Request) -> bool:
@@ -128,7 +135,7 @@ def _added_names(receipt: Receipt) -> set[str]:
 
 def is_same(venv: Path, previous: Receipt, planned: Receipt) -> bool:
     """An upgrade that finds nothing newer. Whatever is not pinned to a version may have moved, so it is rebuilt."""
-    fields = ("request", "wishes", "recipe", "own_env", "banned")
+    fields = ("request", "wishes", "recipe", "own_env", "banned", "plugins")
     everything = merge_requirements(planned.recipe, planned.added)
     return (
         all(getattr(previous, name) == getattr(planned, name) for name in fields)

@@ -106,7 +106,7 @@ def test_a_dry_run_leaves_no_checkout(rocmenv, painter):
     assert not (data_dir() / "checkouts").exists()
 
 
-def test_a_checkout_outlives_everything_and_is_never_changed(rocmenv, painter, upstreams):
+def test_a_checkout_outlives_everything_and_only_an_upgrade_moves_it(rocmenv, painter, upstreams):
     checkout = data_dir() / "checkouts/painter"
     first = rocmenv("setup", painter, *GPU, "--no-verify").ok()
     assert f"  cd {checkout}" in first.data["next_steps"]
@@ -117,9 +117,8 @@ def test_a_checkout_outlives_everything_and_is_never_changed(rocmenv, painter, u
 
     upstreams.repository("someone/painter", {"requirements.txt": "plain==1.0\n"})
     assert rocmenv("setup", painter, *GPU, "--no-verify").ok().data["action"] == "unchanged"
-    (update,) = [line for line in first.data["next_steps"] if "git " in line]
-    subprocess.run(update, shell=True, check=True, capture_output=True)
-    assert rocmenv("setup", painter, *GPU, "--no-verify").ok().packages["plain"] == "1.0"
+    assert "  rocmenv upgrade painter" in first.data["next_steps"]
+    assert rocmenv("upgrade", "painter", "--no-verify").ok().packages["plain"] == "1.0"
 
     rocmenv("remove", "painter", "--yes").ok()
     rocmenv("prune").ok()
