@@ -7,9 +7,9 @@ from pathlib import Path
 from rocmenv.base.files import config_dir
 from rocmenv.base.system import SYSTEM, System
 from rocmenv.catalog.builds import Bitsandbytes, Builds, load_bitsandbytes, load_builds
-from rocmenv.catalog.faults import Fault, load_faults
+from rocmenv.catalog.faults import Fault, FrameworkAdvice, load_advice, load_faults
 from rocmenv.catalog.gpus import GpuTarget, KnownBad, load_known_bad, load_targets
-from rocmenv.catalog.load import SHIPPED_FOR
+from rocmenv.catalog.load import SHIPPED, SHIPPED_FOR
 from rocmenv.catalog.profiles import Profiles
 from rocmenv.catalog.rules import Rules, load_rules
 from rocmenv.catalog.settings import RunSetting, load_run_settings
@@ -53,8 +53,17 @@ class Catalog:
         return load_faults(self.folders)
 
     @cached_property
+    def advice(self) -> dict[str, FrameworkAdvice]:
+        return load_advice(self.folders)
+
+    @cached_property
     def builds(self) -> Builds:
         return load_builds(self.folders)
+
+    def for_system(self, system: System) -> "Catalog":
+        """The catalog as it is on that system, with the same folders of the user's."""
+        own = (folder for folder in self.folders if not folder.is_relative_to(SHIPPED))
+        return self if system == SYSTEM else Catalog((*SHIPPED_FOR[system], *own))
 
     def with_parts(self, **parts: object) -> "Catalog":
         """A copy in which these parts take the place of those on disk."""

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from rocmenv.base.results import Severity
-from rocmenv.catalog.load import CatalogFile, Table, load_entries
+from rocmenv.catalog.load import CatalogFile, GfxGlob, Table, load_entries
 
 # In the order that they are reported: nothing later can work until everything earlier does.
 Layer = Literal["driver", "access", "selection", "host", "torch", "packages", "runtime", "look-alike"]
@@ -31,6 +31,7 @@ class FaultCase(Table, frozen=True, kw_only=True):
     fix_on: dict[str, str] = {}
     confirm: str = ""
     by_hand: bool = False  # doctor --fix repairs the kind, but not this case
+    cases: "dict[str, FaultCase]" = {}  # of a framework's variant: its own wording of the kind's cases
 
 
 class Fault(Table, frozen=True, kw_only=True):
@@ -60,7 +61,8 @@ class Fault(Table, frozen=True, kw_only=True):
     def variant(self, case: str = "", framework: str = "", places: Collection[str] = ()) -> FaultCase:
         """Its texts for a case and a framework, with the fix for the first of `places` that has its own."""
         names = (framework, OTHER_FRAMEWORKS) if framework not in ("", TORCH) else ()
-        layers = [*([self.cases[case]] if case else []), *filter(None, map(self.frameworks.get, names))]
+        own = list(filter(None, map(self.frameworks.get, names)))
+        layers = [*(cases[case] for cases in (*(it.cases for it in own), self.cases) if case in cases), *own]
         texts: list[FaultCase | Fault] = [*layers, self]
         fixes = (fix for text in texts for fix in (*map(text.fix_on.get, places), text.fix))
         return FaultCase(
@@ -68,7 +70,7 @@ class Fault(Table, frozen=True, kw_only=True):
             summary=next((text.summary for text in texts if text.summary), ""),
             fix=next(filter(None, fixes), ""),
             confirm=next((text.confirm for text in texts if text.confirm), ""),
-            by_hand=any(layer.by_hand for layer in layers),
+            by_hand=bool(names) or any(layer.by_hand for layer in layers),
         )
 
 
@@ -77,10 +79,31 @@ def load_faults(folders: tuple[Path, ...]) -> dict[str, Fault]:
     return {id: fault for entries in files for id, fault in entries.items()}
 
 
+class FrameworkAdvice(Table, frozen=True, kw_only=True):
+    """The values of `${program}` and `${install}` in the texts about one framework."""
+
+    title: str
+    install: str  # how to get a build that suits the GPU
+    install_on: dict[str, str] = {}
+
+
+def load_advice(folders: tuple[Path, ...]) -> dict[str, FrameworkAdvice]:
+    return load_entries(folders, "faults.toml", "advice", FrameworkAdvice)
+
+
+Shown = Literal[
+    "only-integrated", "only-discrete", "both-kinds", "integrated-first", "unlike-cards", "unsupported-card",
+    "foreign-override", "two-masks", "drive-letter",
+]  # fmt: skip
+
+
 class LogPattern(Table, frozen=True, kw_only=True):
     """The head of faults-logs.toml describes each key."""
 
-    says: tuple[Phrase, ...]
+    says: tuple[Phrase, ...] = ()
+    shows: Shown | None = None
+    gpus: tuple[GfxGlob, ...] = ()
+    tells: dict[Literal["system", "distribution", "framework", "app"], str] = {}
     unless: tuple[Phrase, ...] = ()
     with_signs: tuple[str, ...] = ()
     without_signs: tuple[str, ...] = ()

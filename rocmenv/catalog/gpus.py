@@ -74,11 +74,13 @@ class KnownBad(Sourced, frozen=True, kw_only=True):
     overridden: bool | None = None
     multi_gpu: bool | None = None
     wsl: bool | None = None
+    package: str = ""  # it holds only where this package is installed, and so never for a stack
+    version: str = ""  # that package's
 
     def __post_init__(self) -> None:
-        self.check_specifiers("rocm", "torch", "glibc")
+        self.check_specifiers("rocm", "torch", "glibc", "version")
         flags = (self.overridden, self.multi_gpu, self.wsl)
-        if not any((self.gpus, self.beside, self.rocm, self.torch, self.glibc)) and set(flags) == {None}:
+        if not any((self.gpus, self.beside, self.rocm, self.torch, self.glibc, self.package)) and set(flags) == {None}:
             raise ValueError("It needs a condition, such as `gpus` or `rocm`, or it would hold for every stack")
 
 
@@ -93,6 +95,8 @@ class Combination(Struct, frozen=True, kw_only=True):
     other_targets: tuple[str, ...] = ()
     glibc: str = ""
     wsl: bool = False
+    package: str = ""  # an installed one, with its version
+    version: str = ""
 
 
 def matching(entries: dict[str, KnownBad], now: Combination) -> dict[str, KnownBad]:
@@ -101,8 +105,11 @@ def matching(entries: dict[str, KnownBad], now: Combination) -> dict[str, KnownB
         id: entry
         for id, entry in entries.items()
         if now.targets
+        and entry.package == now.package
         and entry.matches(gpus=now.targets, beside=now.other_targets, multi_gpu=now.gpu_count > 1, wsl=now.wsl)
-        and entry.matches(rocm=now.rocm, torch=now.torch, glibc=now.glibc, overridden=now.overridden)
+        and entry.matches(
+            rocm=now.rocm, torch=now.torch, glibc=now.glibc, overridden=now.overridden, version=now.version
+        )
     }
 
 

@@ -29,12 +29,14 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _as_text(result: Explanation) -> Iterator[str]:
-    if not result.findings:
-        yield "rocmenv does not know the cause: nothing in this log matches a known failure."
-        yield "`rocmenv doctor` on the machine that failed checks the environment itself."
-        return
     for number, cause in enumerate(result.findings, 1):
         yield from finding_lines(cause, f"{number}.", cause.confirm)
+    if situation := result.situation.summary():
+        yield f"Read from the log: {situation}"
+    if not result.findings:
+        yield "rocmenv does not know the cause: nothing in this log points to one failure that it knows."
+        yield "`rocmenv doctor` on the machine that failed checks the environment itself."
+        return
     order = "Likeliest first, from" if len(result.findings) > 1 else "From"
     if result.used_this_machine:
         yield f"{order} the log and this machine. If the log is from another, pass --log-only."

@@ -14,6 +14,7 @@ class InstalledPackage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     torch_pin: str = ""  # the versions of torch that it accepts
     links: tuple[str, ...] = ()  # the sonames that its libraries need
     unresolved: tuple[str, ...] = ()  # a few of the torch symbols that they need and this torch lacks
+    numpy_1_module: str = ""  # one of its files that was compiled for NumPy 1 alone
     size: int = 0  # in bytes; measured only for NVIDIA's runtime
     edited: bool = False  # rocmenv built it, with its recipe's edits to the source
 

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from string import Template
 
 from rocmenv.base.results import Finding
 from rocmenv.base.text import in_units
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
+from rocmenv.catalog.faults import OTHER_FRAMEWORKS
 from rocmenv.catalog.gpus import override_target
 from rocmenv.catalog.stacks import Stack
 from rocmenv.contents.models import Contents, InstalledPackage, Torch
@@ -76,11 +78,22 @@ class DoctorContext(HostContext):
 
     def found(self, id: str, evidence: Iterable[str], *, case: str = "", framework: str = "", **values: str) -> Finding:
         """The finding for a fault, with the command that repairs it if there is one."""
-        found = super().found(id, evidence, case=case, framework=framework, **values)
+        known = {"gfx": listed(self.targets) or "the GPU"}
+        known |= self._advice(framework, known)
+        found = super().found(id, evidence, case=case, framework=framework, **known | values)
         fault = self.catalog.faults[id]
         if not fault.repairable or found.severity == "info" or fault.variant(case, framework).by_hand:
             return found
         return Repairable(id, found.severity, found.summary, found.evidence, f"{found.fix}\n{self._repair}")
+
+    def _advice(self, framework: str, values: dict[str, str]) -> dict[str, str]:
+        advice = self.catalog.advice.get(framework) or self.catalog.advice[OTHER_FRAMEWORKS]
+        install = advice.install_on.get(self.machine.system, advice.install)
+        return {"program": advice.title, "install": Template(install).safe_substitute(values)}
+
+    def framework_of(self, package: InstalledPackage) -> str:
+        """The name under which the catalog has advice for a package other than torch."""
+        return next((name for name in self.catalog.advice if package.name.startswith(name)), OTHER_FRAMEWORKS)
 
     @property
     def _repair(self) -> str:

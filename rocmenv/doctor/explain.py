@@ -1,27 +1,35 @@
-"""From the phrases in a log, and what doctor sees on this machine, to the likeliest causes."""
+"""From a log's situation and its phrases, and what doctor sees on this machine, to the likeliest causes."""
 
 import contextlib
 import io
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from msgspec import Struct, structs
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import glob_matches
 from rocmenv.base.results import Finding, Reporter, Severity
 from rocmenv.catalog.catalog import Catalog
-from rocmenv.catalog.faults import HOST_LAYERS, LogPattern, load_log_patterns
+from rocmenv.catalog.faults import HOST_LAYERS, TORCH, load_log_patterns
 from rocmenv.doctor.diagnosis import Facts, diagnose
 from rocmenv.doctor.examine import environment_to_examine, gather
-from rocmenv.doctor.logs import LIKELY, active_patterns, log_scores, scan
-from rocmenv.host.checks.finding import HostContext, filled
+from rocmenv.doctor.logged import LoggedContext, packages_of_interest
+from rocmenv.doctor.logs import LIKELY, Sighting, active_patterns, log_scores, scan
+from rocmenv.doctor.situation import Situation, SituationReader
+from rocmenv.host.checks.finding import filled
 from rocmenv.host.checks.preflight import system_libraries
+from rocmenv.host.machine import Machine
 
 _GZIP = b"\x1f\x8b\x08"
 
 MAX_CAUSES = 5
 _MAX_LINES = 3
+_TELLING = 30  # in the weights of faults-logs.toml: below this, "does not know" is the better answer
+_IN_VERSIONS = 52  # of an error that the log's versions show by themselves
+_BORNE_OUT = 3  # the factor for such an error, where the messages point to it or to what follows from it
 _NEGLIGIBLE = 0.08  # of the best score
 _SEEN_HERE = {"error": 20.0, "warning": 4.0, "info": 1.0}
 _NOT_SEEN_HERE = 0.4  # not zero: the log may come from another machine, or another day
@@ -34,16 +42,13 @@ class Cause(Finding, frozen=True):
 class Explanation(Struct, frozen=True):
     findings: tuple[Cause, ...]
     used_this_machine: bool = False
+    situation: Situation = Situation()
 
 
 def explain(log: BinaryIO, catalog: Catalog, *, env: str | None = None, log_only: bool = False) -> Explanation:
-    patterns = load_log_patterns(catalog.folders, catalog.faults)
-    seen = scan(_as_text(log), patterns)
-    alone = _likely_causes(seen, patterns, catalog, Observed())
-    observed = None if log_only or not alone else _observe(env, catalog)
-    if observed is None:
-        return Explanation(alone)
-    return Explanation(_likely_causes(seen, patterns, catalog, observed), used_this_machine=True)
+    reading = Reading(log, catalog)
+    observed = None if log_only or not reading.scores() else _observe(env, catalog)
+    return Explanation(_likely_causes(reading, observed or Observed()), bool(observed), reading.situation)
 
 
 def open_log(path: Path) -> BinaryIO:
@@ -88,18 +93,74 @@ def _observe(env: str | None, catalog: Catalog) -> Observed | None:
     return Observed(facts, diagnose(facts, catalog), looked_for)
 
 
-def _likely_causes(
-    seen: Mapping[str, str], patterns: Mapping[str, LogPattern], catalog: Catalog, observed: Observed
-) -> tuple[Cause, ...]:
-    """The causes of what `scan` has `seen`, likeliest first; empty if the log says nothing that is known."""
-    active = active_patterns(seen, patterns)
-    live = {found.id: found for found in reversed(observed.findings)}
-    from_log = _with_root_causes(log_scores(seen, patterns), live, catalog)
+class Reading:
+    """A log's signs, with those that its GPUs and versions amount to."""
+
+    def __init__(self, log: BinaryIO, catalog: Catalog) -> None:
+        self.catalog, self.patterns = catalog, load_log_patterns(catalog.folders, catalog.faults)
+        reader = SituationReader(catalog.targets, packages_of_interest(catalog))
+        self.seen = scan(_as_text(log), self.patterns, reader.read)
+        self._add_signs_of(reader.situation())
+        self.situation = structs.replace(reader.situation(), **self._told())
+        self.errors = {found.id: found for found in self._errors()}
+
+    def _told(self) -> dict[str, str]:
+        """The first sign to tell something counts. The framework, though, is the one beside the gravest message."""
+        active = active_patterns(self.seen, self.patterns)
+        told: dict[str, str] = {key: value for it in reversed(active.values()) for key, value in it.tells.items()}
+        gravest = max(active, key=lambda name: max(active[name].points_to.values(), default=0), default="")
+        return told | {"framework": self.seen[gravest].framework} if gravest and self.seen[gravest].framework else told
+
+    def _add_signs_of(self, situation: Situation) -> None:
+        facts, card = set(situation.facts(self.catalog.targets)), situation.card
+        for name, pattern in self.patterns.items():
+            if pattern.shows in facts or (card and pattern.gpus and glob_matches(card.gfx, pattern.gpus)):
+                self.seen.setdefault(name, Sighting(""))
+
+    def _errors(self) -> Iterable[Finding]:
+        with_nvidia = any(pattern.only for name, pattern in self.patterns.items() if name in self.seen)
+        return () if with_nvidia else LoggedContext(self.situation, self.catalog, Machine()).errors()
+
+    def pointing_to(self, id: str) -> list[str]:
+        """The signs that bear on a fault, strongest first."""
+        active = active_patterns(self.seen, self.patterns)
+        bearing = (name for name, it in active.items() if id in it.points_to or it.favours.get(id, 1) > 1)
+        return sorted(bearing, key=lambda name: -active[name].points_to.get(id, 0))
+
+    def framework(self, id: str) -> str:
+        """The framework in which that fault would lie."""
+        beside = (self.seen[name].framework for name in self.pointing_to(id) if id in self.patterns[name].points_to)
+        return next(beside, "") or self.situation.framework
+
+    def scores(self) -> dict[str, float]:
+        scores = {id: score for id, score in log_scores(self.seen, self.patterns).items() if self._is_possible(id)}
+        for id in self.errors:
+            following = max(scores.get(other, 0) for other in (id, *self.catalog.faults[id].causes))
+            doubts = (self.patterns[name].favours.get(id, 1) for name in active_patterns(self.seen, self.patterns))
+            scores[id] = max(_IN_VERSIONS * math.prod(min(it, 1) for it in doubts), _BORNE_OUT * following)
+        return scores
+
+    def _is_possible(self, id: str) -> bool:
+        fault, system = self.catalog.faults[id], self.situation.system
+        # A log from WSL often shows only that it is from Linux.
+        here = (
+            not fault.systems or not system or system in fault.systems or (system, *fault.systems) == ("linux", "wsl")
+        )
+        return here and not (fault.torch_only and self.framework(id) not in ("", TORCH))
+
+
+def _likely_causes(reading: Reading, observed: Observed) -> tuple[Cause, ...]:
+    """The causes, likeliest first. There are none if even the likeliest is a guess."""
+    catalog, live = reading.catalog, {found.id: found for found in reversed(observed.findings)}
+    from_log = _with_root_causes(reading.scores(), live, catalog)
     scores = {id: score * _live_factor(id, live, observed) for id, score in from_log.items()}
-    floor = _NEGLIGIBLE * max(scores.values(), default=0)
-    ranked = sorted((id for id in scores if scores[id] > floor), key=lambda id: (-scores[id], id))[:MAX_CAUSES]
-    causes = [_cause(id, _lines(id, active, seen), live.get(id), catalog, observed) for id in ranked]
-    sound = bool(ranked) and catalog.faults[ranked[0]].layer == "look-alike"
+    ranked = sorted(scores, key=lambda id: (-scores[id], id))
+    if not ranked or max(*scores.values(), *from_log.values()) < _TELLING:
+        return ()
+    ranked = [id for id in ranked if scores[id] > _NEGLIGIBLE * scores[ranked[0]]][:MAX_CAUSES]
+    logged = LoggedContext(reading.situation, catalog, observed.facts.machine)
+    causes = [_cause(id, reading, logged, live.get(id), observed) for id in ranked]
+    sound = catalog.faults[ranked[0]].layer == "look-alike"
     return tuple(structs.replace(c, severity=_severity(c, from_log[c.id], sound, catalog)) for c in causes)
 
 
@@ -125,17 +186,18 @@ def _live_factor(id: str, live: Mapping[str, Finding], observed: Observed) -> fl
     return _NOT_SEEN_HERE if id in observed.looked_for else 1
 
 
-def _lines(id: str, active: Mapping[str, LogPattern], seen: Mapping[str, str]) -> list[str]:
-    bearing = (name for name, pattern in active.items() if id in pattern.points_to or pattern.favours.get(id, 1) > 1)
-    strongest = sorted(bearing, key=lambda name: -active[name].points_to.get(id, 0))
-    return list(dict.fromkeys(f"The log says: {seen[name]}" for name in strongest))[:_MAX_LINES]
-
-
-def _cause(id: str, lines: list[str], live: Finding | None, catalog: Catalog, observed: Observed) -> Cause:
-    fault = catalog.faults[id]
+def _cause(id: str, reading: Reading, logged: LoggedContext, live: Finding | None, observed: Observed) -> Cause:
+    fault, signs, framework = reading.catalog.faults[id], reading.pointing_to(id), reading.framework(id)
+    said = list(filter(None, dict.fromkeys(reading.seen[name].line for name in signs)))
+    lines = [f"The log says: {line}" for line in said[:_MAX_LINES]]
+    if id in reading.errors or not all(reading.seen[name].line for name in signs):
+        lines.append(f"The log shows: {reading.situation.summary()}")
     if live:
         lines += [f"On this machine: {line}" for line in live.evidence]
     elif id in observed.looked_for:
         lines.append("On this machine: no sign of it now")
-    base = live or HostContext(observed.facts.host_facts, catalog).found(id, ())
-    return Cause(id, base.severity, base.summary, tuple(lines), base.fix, filled(fault.confirm, fault, {}))
+    case = (reading.patterns[signs[0]].case if signs else "") or logged.case(id)
+    values = logged.values(id, [*said, *(sighting.line for sighting in reading.seen.values())])
+    base = live or reading.errors.get(id) or logged.found(id, (), case=case, framework=framework, **values)
+    confirm = filled(fault.variant(case, framework).confirm, fault, {})
+    return Cause(id, base.severity, base.summary, tuple(lines), base.fix, confirm)

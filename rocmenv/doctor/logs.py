@@ -3,9 +3,9 @@
 import io
 import re
 import string
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from rocmenv.catalog.faults import LogPattern
 
@@ -19,6 +19,7 @@ _TOKEN = re.compile(rb"(" + _WHOLE_WORD.pattern + rb")|( +)|(#)|(.)", re.DOTALL)
 _CHUNK = 1 << 18
 _OVERLAP = 1 << 12  # more than any phrase can span
 _SHOWN = 240
+_TRACEBACK = 3000  # how far before a message the frames that led to it may lie
 # Terminal escapes, also as a JSON log, `cat -v` or a lossy paste spells them.
 _ESCAPE = re.compile(
     r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\(B)|\[[0-9;]{1,20}m(?![a-z]{0,3}\])"
@@ -96,14 +97,32 @@ def spellings(text: str) -> list[str]:
     return [text[: match.start()] + choice + ending for choice in match[1].split("|") for ending in endings]
 
 
-def scan(log: TextIO, patterns: Mapping[str, LogPattern]) -> dict[str, str]:
-    """The name of each pattern that the log shows, with the line that shows it."""
+class Sighting(NamedTuple):
+    line: str
+    framework: str = ""  # the last whose sign comes before the end of that line
+
+
+def scan(
+    log: TextIO, patterns: Mapping[str, LogPattern], also: Callable[[Passage], None] | None = None
+) -> dict[str, Sighting]:
+    """The name of each pattern that the log shows, with where it first does. `also` is given each passage too."""
     pending = {name: (_phrases(pattern.says), _phrases(pattern.unless)) for name, pattern in patterns.items()}
-    seen: dict[str, str] = {}
+    frameworks = [
+        (framework, *pending[name]) for name, it in patterns.items() if (framework := it.tells.get("framework"))
+    ]
+    seen: dict[str, Sighting] = {}
     for passage in _passages(log):
+        if also:
+            also(passage)
         for name, (says, unless) in list(pending.items()):
-            if line := next(_lines_saying(passage, says, unless), ""):
-                seen[name] = line
+            if place := next(_places(passage, says, unless, 0, len(passage.text)), None):
+                low, high = passage.line(*place)
+                line = _excerpt(passage.text[low : place[0]], passage.text[place[0] : high])
+                span = max(low - _TRACEBACK, 0), high
+                before = (
+                    (start, it) for it, sign, but in frameworks for start, _ in _places(passage, sign, but, *span)
+                )
+                seen[name] = Sighting(line, max(before, default=(0, ""))[1])
                 del pending[name]
     return seen
 
@@ -125,17 +144,19 @@ def _without_escapes(text: str) -> str:
     return _SPELT_NEWLINE.sub("\n", _ESCAPE.sub("", text))
 
 
-def _lines_saying(passage: Passage, says: list[Phrase], unless: list[Phrase]) -> Iterator[str]:
+def _places(
+    passage: Passage, says: list[Phrase], unless: list[Phrase], first: int, last: int
+) -> Iterator[tuple[int, int]]:
     for phrase in says:
         excused_until = 0
-        for start, end in phrase.places(passage, 0, len(passage.text)):
+        for start, end in phrase.places(passage, first, last):
             if end <= excused_until:
                 continue
             low, high = passage.line(start, end)
             if any(any(excuse.places(passage, low, high)) for excuse in unless):
                 excused_until = high
             else:
-                yield _excerpt(passage.text[low:start], passage.text[start:high])
+                yield start, end
 
 
 def _excerpt(before: bytes, rest: bytes) -> str:

@@ -230,7 +230,7 @@ def wsl_runtime(env: DoctorContext) -> Iterator[Finding]:
     if version_matches(env.hip, env.looks_for(id)["hip"]):
         yield env.found(id, evidence, files=quoted(*files))
     elif env.machine.variables.get("HSA_ENABLE_DXG_DETECTION") != "1":
-        yield env.found(id, evidence, case="bridge")
+        yield env.found("wsl-dxg-not-enabled", evidence)
 
 
 def libstdcxx(env: DoctorContext) -> Iterator[Finding]:

@@ -163,14 +163,14 @@ def test_a_message_is_found_across_any_chunk_boundary(before, filler):
     signs = {"sign": LogPattern(says=("invalid * function",), unless=("harmless",))}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(log_scan, "_CHUNK", 64)
-        assert "invalid device function" in scan(io.StringIO(f"{filler * before} {NO_KERNEL}"), signs)["sign"]
+        assert "invalid device function" in scan(io.StringIO(f"{filler * before} {NO_KERNEL}"), signs)["sign"].line
         assert scan(io.StringIO(f"{filler * before}\n{NO_KERNEL} is harmless\n"), signs) == {}
 
 
 @given(st.binary(max_size=300))
 def test_any_bytes_can_be_read(noise):
     text = io.StringIO(noise.decode(errors="replace") + f"\n{DENIED}")
-    assert scan(text, {"denied": SIGNS["kfd-denied"]})["denied"].isprintable()
+    assert scan(text, {"denied": SIGNS["kfd-denied"]})["denied"].line.isprintable()
 
 
 @pytest.mark.parametrize(

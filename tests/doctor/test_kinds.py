@@ -216,7 +216,7 @@ def native_runtime_under_wsl(venv):
     venv.stack("2.9.1+rocm6.4", files={"torch/lib/libhsa-runtime64.so": library()})
 
 
-@case("wsl-bundled-hsa-runtime", ["HSA_ENABLE_DXG_DETECTION=1"], machine=WSL)
+@case("wsl-dxg-not-enabled", ["HSA_ENABLE_DXG_DETECTION=1"], machine=WSL)
 def runtime_that_can_bridge_to_wsl(venv):
     venv.stack(files={"torch/lib/libhsa-runtime64.so": library()})
 

@@ -1,0 +1,197 @@
+"""What a log shows of the machine that wrote it: its GPUs, its packages' versions and its variables."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+from msgspec import Struct
+
+from rocmenv.base.requirements import canonicalize_name
+from rocmenv.catalog.faults import Shown
+from rocmenv.catalog.gpus import GpuTarget, override_target
+from rocmenv.doctor.logs import Passage
+from rocmenv.host.machine import HIP_MASK, OVERRIDE, ROCR_MASK
+
+_MATCHES = 300  # for each passage, which keeps a log of near misses quick
+_GPUS = 64
+_SHOWN = 4
+
+_GFX = re.compile(rb"gfx(?<![\w./+-]gfx)(?:[6-9]|1\d)[0-9a-f]{2}(?![\w/-]|\.\w)")
+_OWN_GFX = re.compile(rb"(?:arch|version|gpu_type|compute|found for|unsupported target) +(%s)(?! +gfx)" % _GFX.pattern)
+_LISTING = re.compile(rb"support|targets|arch_list|archs|available|compiled|built|-dgpu|requires|expected")
+_MODEL = re.compile(
+    rb"\b(?:(?:rx|radeon|pro|instinct|amd) {0,3}(?:tm +)?((?:mi|[wvr])?\d{2,4}[a-z]{0,3})|(mi\d{2,3}[ax]?))\b"
+)
+_PROCESSOR = re.compile(rb"(?:w/|with) +radeon")
+_NUMBERED = re.compile(rb"\b(?:device|gpu|cuda|rocm|id)#? {0,40}(\d)\b(?=([^\n]{0,90}))")
+_NAMELESS = re.compile(rb"amd radeon +(?:tm +)?graphics")
+
+# Between a name and its version: in a table, a file's name, `pip freeze`, a banner, or JSON.
+_SEPARATOR = (
+    rb"""["'*`]{0,2}(?:[ \t|]{0,80}|-|(?:[ _.]{1,3}version_{0,2})?["'*`]{0,2} ?(?:===?|[:=])[ *]{0,80}"""
+    rb"""|[ _]version |,\s{0,20}"version": ?)["'`]?v?"""
+)
+_VERSION = rb"(\d{1,4}\.\d{1,4}(?:\.?[a-z]{0,4}\d{1,9}){0,4}(?:(?:\+|%2b)[a-z0-9]{1,30}(?:\.[a-z0-9]{1,30}){0,8})?)"
+_NOT_INSTALLED = re.compile(
+    rb"requires|requirement|uninstall|found existing|built for|with cuda|compiled|pip3? install|download|collecting"
+    rb"|versions|depends|requested|upgrade|^\s*- \S+==|https?://"
+)
+_BUILD = re.compile(rb"(?:(rocm|cuda) used to build pytorch|torch\.version\.(hip|cuda)) +(\d+\.\d+)")
+_ROCM = re.compile(rb"rocm(?:-| +version +| )(\d{1,2})[. ]{1,2}(\d{1,2})\b")
+_DRIVE = re.compile(rb":(?<=\b[A-Z]:)[\\/]{1,2}[\w .-]{2,60}[\\/>]")
+_VARIABLE = re.compile(
+    rb"""(hsa_override_gfx_version|(?:rocr|hip|cuda)_visible_devices)["']? ?[=:] ?["']?(\d[\d.]*(?:,\d+)*)"""
+)
+
+
+class LoggedGpu(Struct, frozen=True):
+    gfx: str  # empty for an integrated GPU that the log calls only "Radeon Graphics"
+    integrated: bool
+    device: int | None = None  # the number that the program gave it
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    """Whatever the log does not show is empty."""
+
+    system: str = ""
+    distribution: str = ""  # its ID and those that it is like
+    framework: str = ""
+    app: str = ""
+    gpus: tuple[LoggedGpu, ...] = ()
+    packages: dict[str, str] = {}
+    hip: str = ""  # that torch was built with
+    cuda: str = ""
+    rocm: str = ""  # the system's
+    variables: dict[str, str] = {}
+
+    @property
+    def card(self) -> LoggedGpu | None:
+        """The GPU that the user means to compute on."""
+        return min((gpu for gpu in self.gpus if gpu.gfx), key=lambda gpu: gpu.integrated, default=None)
+
+    def summary(self) -> str:
+        gpus = (
+            f"{gpu.gfx or 'an integrated GPU'}{'' if gpu.device is None else f' as device {gpu.device}'}"
+            for gpu in self.gpus[:_SHOWN]
+        )
+        packages = (f"{name} {version}" for name, version in self.packages.items())
+        variables = (f"{name}={value}" for name, value in self.variables.items())
+        framework = "" if self.framework in self.packages else self.framework
+        return ", ".join(filter(None, (self.system, self.app, framework, *gpus, *packages, *variables)))
+
+    def facts(self, targets: Mapping[str, GpuTarget]) -> Iterator[Shown]:
+        """What it amounts to, in the words of a sign's `shows`."""
+        if self.system == "windows":
+            yield "drive-letter"
+        if (self.variables.get(ROCR_MASK, "0"), self.variables.get(HIP_MASK, "0")).count("0") == 0:
+            yield "two-masks"
+        if not (card := self.card):
+            return
+        integrated = [gpu for gpu in self.gpus if gpu.integrated]
+        yield "only-integrated" if card.integrated else "both-kinds" if integrated else "only-discrete"
+        if not card.integrated and any(gpu.device == 0 for gpu in integrated):
+            yield "integrated-first"
+        if len({gpu.gfx for gpu in self.gpus if gpu.device is not None and not gpu.integrated}) > 1:
+            yield "unlike-cards"
+        if targets[card.gfx].unsupported:
+            yield "unsupported-card"
+        asked = override_target(self.variables.get(OVERRIDE, ""))
+        if asked and asked[:-2] != card.gfx[:-2] and asked not in targets[card.gfx].overrides:
+            yield "foreign-override"
+
+
+class SituationReader:
+    """Gathers the GPUs, versions and variables from each passage of a log in turn."""
+
+    def __init__(self, targets: Mapping[str, GpuTarget], packages: Iterable[str]) -> None:
+        self._targets, self._models = targets, _models(targets)
+        names = sorted({"pytorch", *packages}, key=len, reverse=True)
+        self._first_words = {re.split(rb"[^a-z]", name.encode())[0] for name in names}
+        spelt = b"|".join(re.escape(name).replace("\\-", "[-_]").encode() for name in names)
+        self._package = re.compile(rb"(?<![\w.-])(%s)%s%s" % (spelt, _SEPARATOR, _VERSION))
+        self._gpus: list[LoggedGpu] = []
+        self._packages: dict[str, str] = {}
+        self._builds: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
+        self._rocm = self._system = ""
+
+    def read(self, passage: Passage) -> None:
+        words, lower = passage.words, passage.text.lower()
+        self._system = self._system or ("windows" if _DRIVE.search(passage.text) else "")
+        if words & {b"gfx", b"radeon", b"rx", b"mi"}:
+            self._gpus = list(dict.fromkeys([*self._gpus, *self._numbered(passage), *self._named(passage)]))[:_GPUS]
+        if words & self._first_words:
+            for match in _some(self._package, lower):
+                if not _NOT_INSTALLED.search(lower[slice(*passage.line(*match.span()))].rstrip()):
+                    self._note_package(match[1].decode(), match[2].decode().replace("%2b", "+"))
+            for match in _some(_BUILD, passage.plain):
+                self._builds["cuda" if b"cuda" in match.groups() else "hip"] = match[3].decode()
+        if b"rocm" in words and not self._rocm and (found := _ROCM.search(passage.plain)):
+            self._rocm = b".".join(found.groups()).decode()
+        if words & {b"visible", b"override"}:
+            self._variables |= {match[1].decode().upper(): match[2].decode() for match in _some(_VARIABLE, lower)}
+
+    def _note_package(self, spelt: str, version: str) -> None:
+        """The last mention counts, but one without the local version does not displace the same release with it."""
+        name = canonicalize_name("torch" if spelt == "pytorch" else spelt)
+        if not self._packages.get(name, "").startswith(version):
+            self._packages[name] = version
+
+    def _numbered(self, passage: Passage) -> Iterator[LoggedGpu]:
+        for match in _some(_NUMBERED, passage.plain):
+            if gfx := next(self._targets_in(match[2]), ""):
+                yield LoggedGpu(gfx, self._targets[gfx].integrated, int(match[1]))
+            elif _NAMELESS.search(match[2]):
+                yield LoggedGpu("", True, int(match[1]))
+
+    def _named(self, passage: Passage) -> Iterator[LoggedGpu]:
+        matches = (match for pattern in (_MODEL, _GFX) for match in _some(pattern, passage.plain))
+        for low, high in sorted({passage.line(*match.span()) for match in matches}):
+            yield from (
+                LoggedGpu(gfx, self._targets[gfx].integrated) for gfx in self._targets_in(passage.plain[low:high])
+            )
+
+    def _targets_in(self, line: bytes) -> Iterator[str]:
+        """The GPUs that a line says are there. One that lists what a build supports names at most one of them."""
+        if _PROCESSOR.search(line):
+            return
+        named = _GFX.findall(line)
+        is_list = len(set(named)) > 2 or (named and _LISTING.search(line))
+        models = (self._models.get((match[1] or match[2]).decode(), "") for match in _MODEL.finditer(line))
+        # A product's name comes first, since an override changes the target that a program prints.
+        by_name = [] if _LISTING.search(line) and not named else list(filter(None, models))
+        found = by_name or [gfx.decode() for gfx in (_OWN_GFX.findall(line) if is_list else named)]
+        yield from (gfx for gfx in found if gfx in self._targets)
+
+    def situation(self) -> Situation:
+        """All that was read. The system is only a guess, which the log's signs overrule."""
+        numbered = [gpu for gpu in self._gpus if gpu.device is not None]
+        gpus = [*numbered, *(gpu for gpu in self._gpus if gpu.gfx not in {other.gfx for other in numbered})]
+        disguise = override_target(self._variables.get(OVERRIDE, ""))
+        return Situation(
+            system=self._system,
+            gpus=tuple(sorted(gpus, key=lambda gpu: gpu.gfx == disguise != "")),
+            packages=self._packages,
+            hip=self._builds.get("hip", ""),
+            cuda=self._builds.get("cuda", ""),
+            rocm=self._rocm,
+            variables=self._variables,
+        )
+
+
+def _some(pattern: re.Pattern[bytes], text: bytes) -> Iterator[re.Match[bytes]]:
+    return islice(pattern.finditer(text), _MATCHES)
+
+
+def _models(targets: Mapping[str, GpuTarget]) -> dict[str, str]:
+    """The target of each model number, such as "7900", "7900xtx" or "mi210"."""
+    models: dict[str, str] = {}
+    for gfx, target in targets.items():
+        for product in target.products:
+            span = re.search(r"(\d+) to (\d+)", product)
+            numbers = (
+                map(str, range(int(span[1]), int(span[2]) + 1, 10)) if span else re.findall(r"\w*\d\d\w*", product)
+            )
+            for number in (number.lower() for number in numbers if "Vega" not in product):
+                models |= {number + ending: gfx for ending in ("", "xt", "xtx", "gre")}
+    return models
