@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import platformdirs
 
 from rocmenv.base.locking import hold_shared
+from rocmenv.base.native import native
 
 
 def replace_file(path: Path, content: str | bytes, *, mode: int = 0) -> None:
@@ -57,16 +58,21 @@ def home_override() -> Path | None:
 
 
 def data_dir() -> Path:
-    return home_override() or platformdirs.user_data_path("rocmenv")
+    return home_override() or platformdirs.user_data_path("rocmenv", appauthor=False)
+
+
+def envs_dir() -> Path:
+    """Where environments lie that have a name."""
+    return data_dir() / "envs" if home_override() else native.usable_folder(data_dir() / "envs")
 
 
 def cache_dir() -> Path:
     home = home_override()
-    return home / "cache" if home else platformdirs.user_cache_path("rocmenv")
+    return home / "cache" if home else platformdirs.user_cache_path("rocmenv", appauthor=False)
 
 
 def config_dir() -> Path:
-    return platformdirs.user_config_path("rocmenv")
+    return platformdirs.user_config_path("rocmenv", appauthor=False, roaming=True)
 
 
 def file_sha256(path: Path) -> str:
@@ -96,4 +102,11 @@ def scratch_folder() -> Iterator[Path]:
 
 def url_path(url: str) -> Path:
     """The path in a URL: for a file: URL the local file, and for any other a path that ends in the file's name."""
-    return Path(unquote(urlsplit(url).path, errors="surrogateescape"))
+    parts = urlsplit(url)
+    path = unquote(parts.path, errors="surrogateescape")
+    return Path(native.file_url_path(parts.netloc, path) if parts.scheme.endswith("file") else path)
+
+
+def is_path(text: str) -> bool:
+    """Whether a word that could also be a name or a version is a path."""
+    return "/" in text or os.sep in text

@@ -6,13 +6,13 @@ The file is made at the first `write`, so a run that only reads leaves none. No 
 import contextlib
 import os
 import re
-import shlex
 import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rocmenv import __version__
+from rocmenv.base import shell
 from rocmenv.base.credentials import MASK, SECRET_WORDS, without_credentials
 from rocmenv.base.files import cache_dir
 
@@ -56,7 +56,7 @@ class RunLog:
         """Start the log of a command. `echo` is also given all that child programs print."""
         self.path, self._command, self._echo, self._secrets, self._room = None, arguments[0], echo, None, MAX_BYTES
         words = (_AFTER_HOST.sub(r"\1...", without_credentials(word)) for word in arguments)
-        self._waiting = [f"rocmenv {__version__}: {shlex.join(words)}"]
+        self._waiting = [f"rocmenv {__version__}: {shell.join(words)}"]
 
     def end(self) -> None:
         self.path, self._echo, self._room = None, None, 0

@@ -1,16 +1,15 @@
 """Child processes and background threads. What they need is imported on use, since everyday commands start neither."""
 
 import contextlib
-import os
-import shlex
-import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from threading import Timer
 from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
+from rocmenv.base import shell
 from rocmenv.base.log import LOG
+from rocmenv.base.native import native
 
 if TYPE_CHECKING:
     import subprocess
@@ -43,7 +42,8 @@ def run(
     """
     import subprocess  # noqa: PLC0415
 
-    child = subprocess.Popen(
+    start: Callable[..., subprocess.Popen[str]] = subprocess.Popen if timeout is None else native.start_tree
+    child = start(
         command,
         env=env,
         cwd=cwd,
@@ -53,14 +53,12 @@ def run(
         stderr=subprocess.STDOUT if on_line else subprocess.PIPE,
         encoding="utf-8",
         errors="replace",
-        start_new_session=timeout is not None,
     )
 
     def kill() -> None:
-        with contextlib.suppress(ProcessLookupError):
-            _kill_tree(child.pid) if timeout is None else os.killpg(child.pid, signal.SIGKILL)
+        _kill_tree(child.pid) if timeout is None else native.kill_tree(child)
 
-    source, command_line = f"{Path(command[0]).name} {child.pid}", f"$ {shlex.join(map(str, command))}"
+    source, command_line = f"{Path(command[0]).name} {child.pid}", f"$ {shell.join(map(str, command))}"
     try:
         if on_line:
             LOG.output(source, command_line)
@@ -69,15 +67,23 @@ def run(
     except subprocess.TimeoutExpired as expired:
         # No wait: a process stuck in the GPU driver survives SIGKILL.
         kill()
-        stdout, stderr = ((part or b"").decode(errors="replace") for part in (expired.stdout, expired.stderr))
+        stdout, stderr = _output_so_far(child, expired)
         LOG.remember(f"{command_line}\n{stdout}{stderr}\nstopped at its time limit")
-        return Completed(-signal.SIGKILL, stdout, stderr, timed_out=True)
+        return Completed(native.KILLED, stdout, stderr, timed_out=True)
     except BaseException:
         kill()
         raise
     if child.returncode:
         LOG.remember(f"{command_line}\n{stdout}{stderr}\nexit status {child.returncode}")
     return Completed(child.returncode, stdout, stderr)
+
+
+def _output_so_far(child: "subprocess.Popen[str]", expired: "subprocess.TimeoutExpired") -> tuple[str, str]:
+    """On Windows the exception holds no output, which comes once the pipes have closed."""
+    if expired.stdout is None and expired.stderr is None:
+        with contextlib.suppress(type(expired)):
+            return child.communicate(timeout=0.5)
+    return (expired.stdout or b"").decode(errors="replace"), (expired.stderr or b"").decode(errors="replace")
 
 
 def _kill_tree(pid: int) -> None:
@@ -109,7 +115,7 @@ def _stream(
             LOG.output(source, line)
             on_line(line.rstrip())
         returncode = child.wait()
-        timed_out = alarm.finished.is_set() or (timeout is not None and returncode == -signal.SIGKILL)
+        timed_out = alarm.finished.is_set() or (timeout is not None and returncode == native.KILLED)
     finally:
         alarm.cancel()
     return Completed(returncode, "".join(lines), "", timed_out)

@@ -3,13 +3,28 @@
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.system import SYSTEM
 from rocmenv.base.text import read_text
 
-SITE_GLOB = "lib/python3*/site-packages"
+
+class _Layout(NamedTuple):
+    scripts: str
+    suffix: str  # of a program
+    site: str  # {} stands for the Python's version
+    pip_config: str
+
+
+_LAYOUT = {
+    "linux": _Layout("bin", "", "lib/python{}/site-packages", "pip.conf"),
+    "windows": _Layout("Scripts", ".exe", "Lib/site-packages", "pip.ini"),
+}[SYSTEM]
+SITE_GLOB = _LAYOUT.site.format("3*")
+PIP_CONFIG = _LAYOUT.pip_config
 
 
 class Venv(Struct, frozen=True):
@@ -19,11 +34,17 @@ class Venv(Struct, frozen=True):
 
     @property
     def scripts(self) -> Path:
-        return self.path / "bin"
+        return self.path / _LAYOUT.scripts
 
     @property
     def python(self) -> Path:
-        return self.scripts / "python"
+        if _LAYOUT.suffix and self.is_conda:
+            return self.path / "python.exe"
+        return self.program("python")
+
+    def program(self, name: str) -> Path:
+        """Where a console script of this name lies."""
+        return self.scripts / f"{name}{_LAYOUT.suffix}"
 
     @property
     def config(self) -> Path:
@@ -45,7 +66,7 @@ class Venv(Struct, frozen=True):
 
     def site_for(self, python: str) -> Path:
         """Where a Python of this version, such as 3.12 or 3.14t, keeps its packages."""
-        return self.path / "lib" / f"python{python}" / "site-packages"
+        return self.path / _LAYOUT.site.format(python)
 
     @property
     def sites(self) -> list[Path]:
@@ -65,7 +86,13 @@ class Venv(Struct, frozen=True):
     @property
     def python_version(self) -> str:
         """The version that its packages are for, with a "t" if it is free-threaded."""
-        return self.site_packages.parent.name.removeprefix("python")
+        if version := self.site_packages.parent.name.partition("python")[2]:
+            return version
+        # On Windows one folder serves every version. A conda environment has no pyvenv.cfg, but holds the library.
+        libraries = (f"3.{path.stem[7:]}" for path in self.path.glob("python3[0-9]*.dll"))
+        minor = _minor(self.setting("version") or self.setting("version_info") or next(libraries, ""))
+        is_free_threaded = any(self.scripts.glob("python3.*t.exe"))
+        return f"3.{minor}{'t' * is_free_threaded}" if minor >= 0 else ""
 
 
 def _minor(text: str) -> int:

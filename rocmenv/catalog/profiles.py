@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from msgspec.structs import replace
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.files import is_path
 from rocmenv.base.requirements import is_package_name, is_requirement, is_specifier
 from rocmenv.base.text import convert, read_text, read_toml
 from rocmenv.catalog.load import SHIPPED
@@ -51,7 +52,7 @@ def find_profile(profiles: Mapping[str, Profile], reference: str) -> Profile | N
 
 def recorded_profile(profiles: Mapping[str, Profile], reference: str) -> Profile | None:
     """The profile that a receipt names, unless its file has been deleted since."""
-    is_gone = "/" in reference and not Path(reference).exists()
+    is_gone = is_path(reference) and not Path(reference).exists()
     return find_profile(profiles, reference) if reference and not is_gone else None
 
 

@@ -2,10 +2,11 @@
 
 import argparse
 import os
-import shlex
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.base.errors import UsageError
+from rocmenv.base.files import is_path
 from rocmenv.cli.options import add_source_options, add_yes_option, session_from
 from rocmenv.cli.render import add_change_options, options_from, show_outcome
 from rocmenv.environment.locate import locate
@@ -27,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _is_list(word: str) -> bool:
     """Whether a word names a file that is no wheel or sdist."""
-    if not (is_file_name(word) and ("." in word or "/" in word)):
+    if not (is_file_name(word) and ("." in word or is_path(word))):
         return False
     from rocmenv.projects.entries import ARCHIVES  # noqa: PLC0415
 
@@ -46,7 +47,7 @@ def execute(args: argparse.Namespace) -> int:
         if package.lstrip().startswith("-"):
             raise UsageError("usage", f"{package!r} is not a package.", "Write a path like ./-name.")
         if _is_list(package) and "." in package:
-            hint = f"For a requirements file, write `-r {shlex.quote(package)}`. For a project, give its folder."
+            hint = f"For a requirements file, write `-r {shell.quote(package)}`. For a project, give its folder."
             raise UsageError("usage", f"{package} is a file, and not a package.", hint)
     lines = [*packages, *(f"-e {folder}" for folder in args.editable)]
     link, session = locate(args.env), session_from(args)

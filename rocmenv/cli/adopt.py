@@ -1,10 +1,10 @@
 """rocmenv adopt"""
 
 import argparse
-import shlex
 
 from msgspec.structs import replace
 
+from rocmenv.base import shell
 from rocmenv.cli.console import confirm
 from rocmenv.cli.options import add_source_options, add_yes_option, session_from
 from rocmenv.cli.render import add_change_options, options_from, show_outcome
@@ -32,7 +32,7 @@ def execute(args: argparse.Namespace) -> int:
 
     def ask(planned: SetupResult) -> None:
         usual.approve(planned)
-        session.reporter.note(_WHAT_CHANGES.format(name=shlex.quote(planned.environment)))
+        session.reporter.note(_WHAT_CHANGES.format(name=shell.quote(planned.environment)))
         confirm(f"Adopt {venv}?", yes=args.yes)
 
     return show_outcome(adopt_venv(venv, replace(usual, gpu=args.gpu, approve=ask), session), args, session)

@@ -2,10 +2,10 @@
 
 import argparse
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.cli.console import add_json_option, show, table
 from rocmenv.cli.options import add_source_options, session_from
 from rocmenv.environment.locate import locate
@@ -51,7 +51,7 @@ def _glibc(text: str) -> str:
 def _as_text(result: BuildResult) -> Iterator[str]:
     yield f"{'Cached' if result.cached else 'Built'}: {result.name} {result.version}"
     rows = [
-        ("wheel", shlex.quote(str(result.wheel))),
+        ("wheel", shell.quote(str(result.wheel))),
         ("GPU code", ", ".join(result.targets) or "compiled when first run"),
         ("glibc", f"{result.glibc} or later" if result.glibc else "any"),
         *(("needs", f"{name}={value}") for name, value in result.env.items()),

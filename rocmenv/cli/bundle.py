@@ -1,10 +1,10 @@
 """rocmenv bundle"""
 
 import argparse
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.base.text import in_units
 from rocmenv.cli.console import add_json_option, show
 from rocmenv.cli.options import add_environment_argument, add_source_options, session_from
@@ -32,7 +32,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _as_text(result: Bundled) -> Iterator[str]:
-    folder = shlex.quote(result.path)
+    folder = shell.quote(result.path)
     yield f"Wrote {result.path}: {result.packages} packages, Python, uv and rocmenv, {in_units(result.bytes)}."
     yield "Models and hub kernels are fetched when first used, so fetch yours now:"
     yield from (f"  {command}" for command in prefetch_commands(result.path, result.environment))
@@ -43,5 +43,5 @@ def _as_text(result: Bundled) -> Iterator[str]:
 
 def prefetch_commands(folder: str, environment: str) -> list[str]:
     """Not HF_HOME, which would lose the user's login, or put its token into the bundle."""
-    start = f"HF_HUB_CACHE={shlex.quote(folder)}/hub rocmenv run {shlex.quote(environment)} --"
+    start = f"HF_HUB_CACHE={shell.quote(folder)}/hub rocmenv run {shell.quote(environment)} --"
     return [f"{start} hf download ORG/MODEL", f'{start} python -c "{_KERNEL}"']

@@ -1,7 +1,6 @@
 """rocmenv doctor"""
 
 import argparse
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.results import Check, Finding
 from rocmenv.catalog.catalog import Catalog
@@ -159,7 +159,7 @@ def repair(args: argparse.Namespace, venv: Path, facts: Facts, findings: Sequenc
     session = session_from(args)
 
     def ask(planned: SetupResult) -> None:
-        undo = f"`rocmenv rollback {shlex.quote(planned.environment)}` undoes the repair."
+        undo = f"`rocmenv rollback {shell.quote(planned.environment)}` undoes the repair."
         cautions = (f"warning: {caution}" for caution in planned.cautions)
         warnings = (f"warning: {warning}" for warning in planned.warnings if warning not in planned.cautions)
         guard = _GUARD[not args.no_guard or bool(setup_receipt(venv))]

@@ -1,10 +1,10 @@
 """rocmenv lock"""
 
 import argparse
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.cli.console import add_json_option, show
 from rocmenv.cli.options import add_environment_argument, add_source_options, session_from
 from rocmenv.environment.guard import UV_NOTE
@@ -26,13 +26,13 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _as_text(result: Written) -> Iterator[str]:
-    path = shlex.quote(result.path)
+    path = shell.quote(result.path)
     yield f"Wrote {result.path}: {result.packages} packages, for {', '.join(result.gpus) or 'the CPU'}."
     if result.wheels:
         yield "No index has these, so keep them with the lock:"
         yield from (f"  {wheel}" for wheel in result.wheels)
     yield from (f"warning: {warning}" for warning in result.warnings)
-    variables = "".join(f"{name}={shlex.quote(value)} " for name, value in result.build_env.items())
+    variables = "".join(f"{name}={shell.quote(value)} " for name, value in result.build_env.items())
     yield f"To rebuild it:\n  rocmenv setup {path}"
     note = f" ({UV_NOTE.removesuffix('.')})" if "ROCM_SDK_TARGET_FAMILY" in result.build_env else ""
     yield f"For the packages alone, without the checks, the variables or the guard{note}:"

@@ -15,6 +15,7 @@ from typing import NoReturn
 from rocmenv import __version__
 from rocmenv.base.errors import RocmenvError, UsageError, disk_full
 from rocmenv.base.log import LOG
+from rocmenv.base.native import native
 from rocmenv.cli.console import SCREEN, show_error
 
 # Each name is a module here with `configure(parser)` and `execute(args) -> int`. Only the chosen one is imported.
@@ -85,7 +86,7 @@ def _prepare_process() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in native.ENDING_SIGNALS:
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stays
             signal.signal(number, _exit_on_signal)
 

@@ -2,15 +2,16 @@
 
 import argparse
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.results import Change, Check, Finding, Move
+from rocmenv.base.venv import Venv
 from rocmenv.cli.console import add_json_option, confirm, explain_error, show, table, tell
 from rocmenv.cli.layout import printable
 from rocmenv.environment.receipt import Setting
@@ -103,7 +104,7 @@ def _result_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
         yield from _warnings(warning for warning in outcome.warnings if warning not in said)
     if outcome.error:
         return
-    name, activate = shlex.quote(outcome.environment), shlex.quote(f"{outcome.path}/bin/activate")
+    name, activate = shell.quote(outcome.environment), shell.activation(Venv(Path(outcome.path)).scripts)
     state = "is up to date" if outcome.action == "unchanged" else "is ready"
     yield f"{outcome.environment} {state}: {stack_text(outcome)}, {len(outcome.packages)} packages, {outcome.status}."
     yield from _notes(outcome)
@@ -114,7 +115,7 @@ def _result_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
         yield f"To finish the checks, run its `rocmenv setup` command{where} without --no-verify, or run:"
         yield f"  rocmenv doctor {name}"
     if is_setup and not outcome.next_steps:
-        yield f"To use it, run one of:\n  rocmenv run {name} -- python\n  source {activate}"
+        yield f"To use it, run one of:\n  rocmenv run {name} -- python\n  {activate}"
     yield from outcome.next_steps if is_setup else ()
 
 

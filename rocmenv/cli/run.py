@@ -2,11 +2,12 @@
 
 import argparse
 import os
-import shlex
-import signal
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.native import native
+from rocmenv.base.venv import Venv
 from rocmenv.cli.console import tell
 from rocmenv.environment import startup
 from rocmenv.environment.locate import locate, name_of
@@ -41,7 +42,7 @@ def execute(args: argparse.Namespace) -> int:
 def run_in(link: Path, command: list[str], *, verbose: bool) -> int:
     """Hand this process over to a command, with the environment's variables."""
     venv = link.resolve()
-    if not (venv / "bin").is_dir():
+    if not Venv(venv).scripts.is_dir():
         raise UsageError(
             "not-an-environment",
             f"{link} is not a venv, or its files are gone.",
@@ -57,11 +58,9 @@ def run_in(link: Path, command: list[str], *, verbose: bool) -> int:
 
             warn_of_configs(name_of(link), venv, receipt, command, configs)
     if verbose:
-        tell(f"Running {shlex.join(command)} in {venv}")
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
+        tell(f"Running {shell.join(command)} in {venv}")
     try:
-        os.execvpe(command[0], command, environ_for(venv, receipt))
+        native.hand_over(command, environ_for(venv, receipt))
     except (FileNotFoundError, ValueError) as error:
         summary = f"{name_of(link)} has no command {command[0]!r}."
         raise CommandNotFoundError("command-not-found", summary, "For a script, put `python` before it.") from error
@@ -80,7 +79,7 @@ def _readable_receipt(venv: Path) -> Receipt | None:
 
 
 def _warn(link: Path, venv: Path, receipt: Receipt) -> None:
-    name = shlex.quote(name_of(link))
+    name = shell.quote(name_of(link))
     if changes := drift(venv, receipt):
         tell(f"warning: {name} has changed: {'; '.join(changes)}.\nhint: `rocmenv doctor {name} --fix` repairs it.")
     here, built_for = {target for target, _ in startup.present_gpus(pci_ids()) if target}, receipt.hardware.targets

@@ -1,13 +1,13 @@
 """What each of doctor's checks is given: an environment on a machine."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from string import Template
 
+from rocmenv.base import shell
 from rocmenv.base.results import Finding
 from rocmenv.base.text import in_units
 from rocmenv.base.venv import Venv
@@ -107,7 +107,7 @@ class DoctorContext(HostContext):
 
 def quoted(*paths: str) -> str:
     """Quote paths for a shell. A report spells the home folder `~`, which must stay outside the quotes."""
-    return " ".join(f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path) for path in paths)
+    return " ".join(f"~/{shell.quote(path[2:])}" if path.startswith("~/") else shell.quote(path) for path in paths)
 
 
 def listed(names: Iterable[str], limit: int = 6) -> str:

@@ -1,8 +1,8 @@
 """Says which command takes over a venv that someone else made."""
 
-import shlex
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import distributions_in
 from rocmenv.contents.torch import read_torch
@@ -10,7 +10,7 @@ from rocmenv.contents.torch import read_torch
 
 def takeover_hint(venv: Path) -> str:
     """Empty for a venv without torch, where neither command has anything to do."""
-    installed, name = distributions_in(venv), shlex.quote(str(venv))
+    installed, name = distributions_in(venv), shell.quote(str(venv))
     if not any(found.name == "torch" for found in installed):
         return ""
     torch = read_torch(Venv(venv).site_packages, installed)  # None for a checkout, which only adopt looks into

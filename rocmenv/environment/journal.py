@@ -5,11 +5,11 @@ stands alone, on Python 3.8 and later.
 """
 
 import contextlib
-import fcntl
 import json
 import os
 import site
 import sys
+import time
 
 NOTICE = "00-rocmenv-changing.pth"
 PLAN, FILES, SCRIPT = "change.json", "files", "finish.py"
@@ -20,8 +20,7 @@ _EMPTIED = "emptied"  # from then on, what lies in the venv is new
 def finish(record: str) -> None:
     """Move the outgoing files from the venv into the record, and then the incoming ones into the venv."""
     with open(os.path.join(record, PLAN), "rb") as file:
-        with contextlib.suppress(OSError):  # some cluster file systems have no locks
-            fcntl.flock(file, fcntl.LOCK_EX)
+        _lock(file.fileno())
         plan = json.load(file)
         venv, source = (os.path.normpath(os.path.join(record, plan[key])) for key in ("venv", "source"))
         notices = [os.path.join(venv, name) for name in plan["notices"]]
@@ -45,6 +44,23 @@ def finish(record: str) -> None:
         for notice in notices:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(notice)
+
+
+def _lock(descriptor: int) -> None:
+    """Wait until no other process is at work on this change."""
+    if sys.platform == "win32":
+        import msvcrt  # noqa: PLC0415
+
+        while True:
+            with contextlib.suppress(OSError):
+                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+                return
+            time.sleep(0.05)
+    else:
+        import fcntl  # noqa: PLC0415
+
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def _move_out(names: "list[str]", linked: "set[str]", venv: str, files: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rocmenv.base.errors import RocmenvError, UsageError
-from rocmenv.base.files import data_dir
+from rocmenv.base.files import data_dir, envs_dir, is_path, replace_file
 from rocmenv.base.venv import Venv
 from rocmenv.environment.environment import Environment, link_of
 from rocmenv.environment.receipt import Receipt, read_receipt
@@ -17,7 +17,7 @@ _VENV_NAMES = (".venv", "venv")
 
 
 def named_folder() -> Path:
-    return data_dir() / "envs"
+    return envs_dir()
 
 
 def named_path(name: str) -> Path:
@@ -97,7 +97,7 @@ def locate(typed: str | None, *, even_deleted: bool = False) -> Path:
             return found
         summary = "No venv is active, and there is no .venv or venv in this folder or its project."
         raise UsageError("no-environment", summary, "Name one; `rocmenv list` shows them.")
-    is_name = "/" not in typed and typed[0].isalnum() and not Venv(Path(typed)).is_venv
+    is_name = not is_path(typed) and typed[0].isalnum() and not Venv(Path(typed)).is_venv
     exists = _has_traces if even_deleted else os.path.lexists
     if is_name and exists(named_path(typed)):
         return typed_path(str(named_path(typed)))
@@ -113,10 +113,9 @@ def locate(typed: str | None, *, even_deleted: bool = False) -> Path:
 
 
 def register(path: Path) -> None:
-    """Make an environment known, by a link of its own so that two runs never write one file. This may fail."""
+    """Make an environment known, by a file of its own so that two runs never write one file. This may fail."""
     with contextlib.suppress(OSError):
-        _entry(path).parent.mkdir(parents=True, exist_ok=True)
-        _entry(path).symlink_to(path)
+        replace_file(_entry(path), str(path))
 
 
 def unregister(path: Path) -> None:
@@ -126,7 +125,7 @@ def unregister(path: Path) -> None:
 
 def registered() -> list[Path]:
     """Every environment that was made, whether or not it is still there."""
-    elsewhere = (entry.readlink() for entry in data_dir().glob("known/*") if entry.is_symlink())
+    elsewhere = map(_path_in, data_dir().glob("known/[!.]*"))
     return sorted({*named_folder().resolve().glob("[!.]*"), *elsewhere})
 
 
@@ -138,6 +137,11 @@ def known_environments() -> list[Environment]:
 
 def _entry(path: Path) -> Path:
     return data_dir() / "known" / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
+def _path_in(entry: Path) -> Path:
+    """In format 1, an entry was a link."""
+    return entry.readlink() if entry.is_symlink() else Path(os.fsdecode(entry.read_bytes()))
 
 
 def own_receipt(environment: Environment) -> Receipt:

@@ -4,7 +4,6 @@ It runs on Python 3.8 and later, and imports nothing slow. Its copy in a venv st
 `kfd_nodes` takes the place of that import.
 """
 
-import fcntl
 import os
 import stat
 import sys
@@ -74,6 +73,10 @@ def start(settings: Settings) -> None:
 def hold(venv: str) -> int:
     """Marks this venv as in use while the process runs. Gives the descriptor, or -1 if the file system cannot."""
     try:
+        if sys.platform == "win32":  # as in base/windows.py
+            return os.open(os.path.join(venv, ".lock"), os.O_RDONLY | os.O_CREAT)
+        import fcntl  # noqa: PLC0415
+
         descriptor = os.open(venv, os.O_RDONLY)
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError:
@@ -171,6 +174,10 @@ def _pip_files() -> "list[str]":
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
+    if sys.platform == "win32":
+        system = [os.path.expandvars("%ProgramData%/pip")]
+        user = [] if os.path.exists(named) else [os.path.expanduser("~/pip"), os.path.expandvars("%AppData%/pip")]
+        return [*(f"{folder}/pip.ini" for folder in (*system, *user, sys.prefix)), named]
     system = [f"{folder}/pip" for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
     user = [] if os.path.exists(named) else ["~/.pip", (os.environ.get("XDG_CONFIG_HOME") or "~/.config") + "/pip"]
     return [*(os.path.expanduser(f"{folder}/pip.conf") for folder in (*system, "/etc", *user, sys.prefix)), named]
@@ -228,6 +235,8 @@ def _all_of(rocr_mask: str) -> str:
 def gpu_variables(settings: Settings, environ: "dict[str, str]", root: str = "/") -> "dict[str, str]":
     if not settings.targets:
         return {}
+    if sys.platform == "win32":  # only HIP could list the GPUs, so the mask is the one that setup chose
+        return {} if _HIP in environ or _CUDA in environ else settings.wsl_env
     gpus = present_gpus(settings.pci_ids, root)
     ours = [address for target, address in gpus if target in settings.targets]
     under_wsl = not gpus and os.path.exists(os.path.join(root, "dev/dxg"))
@@ -264,6 +273,8 @@ def _is_given(node: "dict[str, int]", root: str) -> bool:
 
 def _node_caches(environ: "dict[str, str]") -> "dict[str, str]":
     """On a shared home folder, nodes corrupt each other's kernel caches."""
+    if sys.platform == "win32":
+        return {}
     folder = os.path.join(environ.get("SLURM_TMPDIR") or environ.get("TMPDIR") or "/tmp", f"rocmenv-{os.getuid()}")
     caches = {name: os.path.join(folder, part) for name, part in _CACHES.items() if name not in environ}
     try:

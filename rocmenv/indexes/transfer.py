@@ -1,7 +1,6 @@
 """Brings a partial file to its end. A large one comes in several ranges at once, since distance slows a connection."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -95,7 +94,10 @@ class Transfer:
 
     def _blocks(self, start: int, stop: int) -> Iterator[bytes]:
         for offset in range(start, stop, _BLOCK_BYTES):
-            yield os.pread(self.part.fileno(), min(_BLOCK_BYTES, stop - offset), offset)
+            with self._lock:
+                self.part.seek(offset)
+                block = self.part.read(min(_BLOCK_BYTES, stop - offset))
+            yield block
 
     def _note_progress(self) -> None:
         if self._spans.arrived:

@@ -4,7 +4,6 @@ Files are cloned where the file system can. Elsewhere they are copied, but for t
 hard links into uv's cache, and are sealed: read-only, and with a time that any write would change.
 """
 
-import fcntl
 import os
 import stat
 import tempfile
@@ -15,10 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rocmenv.base.files import scratch_folder
+from rocmenv.base.native import native
 from rocmenv.contents.distributions import Distribution
 from rocmenv.contents.records import SEAL_NS, Row, is_sealed, matches, rows_of
 
-_FICLONE = 0x40049409
 _WORTH_SHARING = 1 << 20
 _STARTED_NS = time.time_ns()
 
@@ -29,10 +28,9 @@ def can_clone(folder: Path) -> bool:
         source.write(b"rocmenv")
         try:
             with tempfile.TemporaryFile(dir=folder) as clone:
-                fcntl.ioctl(clone, _FICLONE, source.fileno())
+                return native.clone(source.fileno(), clone.fileno())
         except OSError:
             return False
-    return True
 
 
 def unshare(distributions: Iterable[Distribution], *, staged: bool = False) -> set[str]:
@@ -40,6 +38,8 @@ def unshare(distributions: Iterable[Distribution], *, staged: bool = False) -> s
 
     `staged` says that nothing uses them yet, so that a file may be missing for a moment.
     """
+    if not native.SHARES_FILES:
+        return set()
     seen: set[str] = set()  # two of AMD's wheels may own one file
     batches = []
     with ThreadPoolExecutor(4) as pool:

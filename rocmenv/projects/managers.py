@@ -2,10 +2,10 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.base.text import read_text
 
 EXTRA = "rocm"
@@ -17,9 +17,9 @@ def manager_warnings(venv: Path, sources: tuple[str, ...]) -> Iterator[str]:
     # uv changes only its project's .venv. Poetry also changes whichever venv is active.
     home = [venv.parent] if venv.name == ".venv" else []
     texts = {folder: _pyproject(folder) for folder in (*home, *map(Path, sources))}
-    run = f"rocmenv run {shlex.quote(str(venv))} --"
+    run = f"rocmenv run {shell.quote(str(venv))} --"
     for folder in (folder for folder in home if _uses("uv", folder, texts[folder])):
-        instead = f"give the project a `{EXTRA}` extra with `rocmenv export uv {shlex.quote(str(folder))}`"
+        instead = f"give the project a `{EXTRA}` extra with `rocmenv export uv {shell.quote(str(folder))}`"
         if MARK in texts[folder]:
             instead = f"give `uv sync` and `uv run` the option `--extra {EXTRA}`"
         yield (

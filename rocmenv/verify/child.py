@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import resource
 import signal
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.log import LOG, MAX_BYTES, without_escapes
+from rocmenv.base.native import native
 
 _TAIL_BYTES = 64 << 10
 _DYING_SECONDS = 2
@@ -21,7 +21,7 @@ SCRIPT_NAME = "rocmenv_check.py"
 _EVIDENCE_LINES = 12
 _LINE_LENGTH = 400
 _PROGRESS_BAR = re.compile(r"^.{0,80}\d%\|.*\| *\S+ \[[^]]*\]")
-_FATAL = "Fatal Python error: "
+_FATAL = re.compile("Fatal Python error: |Windows fatal exception: ")
 _TRACEBACK = "Traceback (most recent call last):\n"
 _CAUSED = "The above exception was the direct cause of the following exception:"
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (.*)', re.MULTILINE)
@@ -42,17 +42,15 @@ class Child:
         (folder / "work").mkdir()
         # Files, because a pipe stays open for as long as any grandchild lives.
         with (folder / "stdout").open("ab") as stdout, (folder / "stderr").open("ab") as stderr:
-            self._process = subprocess.Popen(
+            self._process = native.start_tree(
                 [launcher.python, *arguments],
                 env=launcher.environ,
                 cwd=folder / "work",
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                start_new_session=True,
             )
-        with contextlib.suppress(OSError):  # a core dump of torch runs to gigabytes
-            resource.prlimit(self._process.pid, resource.RLIMIT_CORE, (0, 0))
+        native.forbid_core_dump(self._process)  # one of torch runs to gigabytes
 
     @property
     def returncode(self) -> int | None:
@@ -62,7 +60,7 @@ class Child:
         """The end of "stdout" or "stderr", from byte `start` at the earliest."""
         with (self.folder / stream).open("rb") as file:
             file.seek(max(start, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-            return file.read(_TAIL_BYTES).decode(errors="replace")
+            return file.read(_TAIL_BYTES).decode(errors="replace").replace("\r\n", "\n")
 
     def log_output(self, source: str) -> None:
         for stream in ("stdout", "stderr"):
@@ -71,13 +69,12 @@ class Child:
 
     def abort(self) -> None:
         """Make Python print where it is, and end."""
-        self._process.send_signal(signal.SIGABRT)
+        native.abort(self._process)
         self._reap()
 
     def kill(self) -> None:
         """End it and all that it started."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        native.kill_tree(self._process)
         self._reap()
 
     def _reap(self) -> None:
@@ -103,15 +100,15 @@ def hang_reason(seconds: float, stderr: str) -> str:
 
 def exit_reason(returncode: int, stdout: str, stderr: str) -> str:
     said, place = _split_at_dump(stderr)
-    if returncode >= 0:
+    if not native.crash_of(returncode):
         return check_detail(
             _exception(said) or last_line(said) or last_line(stdout) or f"exited with {returncode}", said
         )
-    if -returncode == signal.SIGKILL:
+    if returncode == native.KILLED:
         return check_detail("was killed (SIGKILL), as happens when memory runs out", said)
     # ROCm's libraries say why just before they abort.
     last_words = f": {last_line(said)}" if -returncode == signal.SIGABRT and last_line(said) else ""
-    return check_detail(f"crashed ({signal.strsignal(-returncode)}){place}{last_words}", f"{stdout}\n{said}")
+    return check_detail(f"crashed ({native.crash_of(returncode)}){place}{last_words}", f"{stdout}\n{said}")
 
 
 def _exception(stderr: str) -> str:
@@ -130,11 +127,11 @@ def _exception(stderr: str) -> str:
 
 def _split_at_dump(stderr: str) -> tuple[str, str]:
     """What came before faulthandler's dump, and the place that the dump names."""
-    said, _, dump = stderr.partition(_FATAL)
+    said, dump = [*_FATAL.split(stderr, maxsplit=1), ""][:2]
     frames = _FRAME.findall(dump.rpartition("Current thread")[2])
     for path, line, function in frames:
         if not path.startswith("<"):
-            return said, f" in {function} ({'/'.join(path.split('/')[-2:])}:{line})"
+            return said, f" in {function} ({'/'.join(Path(path).parts[-2:])}:{line})"
     return said, ""
 
 

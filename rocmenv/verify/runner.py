@@ -54,7 +54,7 @@ def run_probes(verification: Verification, probes: Sequence[Probe], reporter: Re
     stack, app = [probe for probe in probes if probe.call], [probe for probe in probes if not probe.call]
     expected = Expected(verification.stack_name, verification.kernel_targets, verification.gpu_count)
     with tempfile.TemporaryDirectory(prefix="rocmenv-verify-", ignore_cleanup_errors=True) as scratch:
-        launcher = Launcher(verification.venv.absolute() / "bin" / "python", _environ(verification), Path(scratch))
+        launcher = Launcher(Venv(verification.venv.absolute()).python, _environ(verification), Path(scratch))
         return run_side_by_side([ProbeLane(stack, launcher, expected), ScriptLane(app, launcher)], reporter)
 
 
@@ -77,6 +77,7 @@ def _environ(verification: Verification) -> dict[str, str]:
     return environ | {
         "PYTHONDONTWRITEBYTECODE": "" if verification.leave_bytecode else "1",
         "PYTHONUNBUFFERED": "1",
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
         "PYTHONFAULTHANDLER": "1",  # a crash, or the signal sent at the time limit, then prints where it was
         "ROCMENV_DEVICE": "cuda" if on_gpu else "cpu",
         "ROCMENV_TARGETS": ",".join(verification.kernel_targets),

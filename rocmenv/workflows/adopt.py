@@ -1,10 +1,10 @@
 """`rocmenv adopt`: takes a working ROCm venv under the guard, the variables, `add` and `lock`, as it is."""
 
-import shlex
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import url_path
 from rocmenv.base.requirements import parse_requirements, version_matches
@@ -40,7 +40,7 @@ def adopt_venv(venv: Path, options: SetupOptions, session: Session) -> SetupResu
     environment = Environment(venv if Environment(venv).is_link else venv.resolve())
     if environment.venv.is_conda or not environment.present:
         summary = f"{venv} is not a venv, so it can only be diagnosed."
-        raise RocmenvError("not-a-venv", summary, f"`rocmenv doctor {shlex.quote(str(venv))}` does that.")
+        raise RocmenvError("not-a-venv", summary, f"`rocmenv doctor {shell.quote(str(venv))}` does that.")
     return change_environment(environment, _resolve, options, session)
 
 
@@ -83,7 +83,7 @@ def _needs_adopting(venv: Path, receipt: Receipt, hardware: Hardware) -> bool:
 
 def _working(venv: Path, facts: Facts, explicit_gpu: bool, session: Session) -> DoctorContext:
     """What doctor reads of the venv, if it has a ROCm torch of its own and nothing that needs a repair."""
-    name, faults = shlex.quote(name_of(venv)), session.catalog.faults
+    name, faults = shell.quote(name_of(venv)), session.catalog.faults
     for found in diagnose(facts, session.catalog):
         is_other_gpus = explicit_gpu and found.id in _OF_THIS_MACHINES_GPU
         is_certain = not faults[found.id].predicted or found.id in _OF_THIS_MACHINES_GPU  # else the checks decide
@@ -128,7 +128,7 @@ def _kernel_target(env: DoctorContext, gfx: str) -> str:
     """The GPU's own kernels, or else those of a sibling, for which the environment sets the override."""
     if kernel := next((each for each in (gfx, *env.target(gfx).overrides) if can_run(env, each)), ""):
         return kernel
-    hint = f"`rocmenv doctor {shlex.quote(env.contents.name)} --fix` on a machine with that GPU installs them."
+    hint = f"`rocmenv doctor {shell.quote(env.contents.name)} --fix` on a machine with that GPU installs them."
     raise RocmenvError("needs-repair", f"torch {env.torch_version} has no kernels for {gfx}.", hint)
 
 

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.requirements import glob_matches
@@ -104,7 +104,7 @@ def check_failure(path: Path, receipt: Receipt, *, replaced: bool, next_stack: s
     if not failed:
         return None
     if replaced:
-        hint = f"The environment is kept, so `rocmenv doctor {shlex.quote(name_of(path))}` can look for the cause."
+        hint = f"The environment is kept, so `rocmenv doctor {shell.quote(name_of(path))}` can look for the cause."
     else:
         hint = "The earlier environment is unchanged. With --no-verify, the new one would replace it all the same."
     summary = f"{'This check' if len(failed) == 1 else 'These checks'} failed: {', '.join(failed)}."

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocmenv.base.errors import NetworkError, RocmenvError
+from rocmenv.base.files import is_path
 from rocmenv.base.venv import Venv
 from rocmenv.builds.jobs import with_own_wheels
 from rocmenv.catalog.catalog import Catalog
@@ -271,7 +272,7 @@ def with_resolution(receipt: Receipt, plan: Resolution, catalog: Catalog) -> Rec
 
 def with_interpreters(wishes: StackRequest, venv: Path | None) -> tuple[StackRequest, dict[str, Path]]:
     interpreters = interpreters_for(venv)
-    if "/" not in wishes.python:
+    if not is_path(wishes.python):
         return wishes, interpreters
     path = Path(os.path.expanduser(wishes.python)).absolute()
     version = python_version(path)

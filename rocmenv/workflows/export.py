@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import shlex
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import replace_file, scratch_folder
 from rocmenv.base.text import convert, read_text, read_toml
@@ -85,7 +85,7 @@ def plan_export(folder: Path, venv: Path, options: SetupOptions, session: Sessio
     wanted = stale | wanted | {path: with_rocm_extra(original.decode(), extra).encode()}
     edits = {file: (_content(file), new) for file, new in wanted.items() if _content(file) != new}
     sync = _sync_command(uv, extra)
-    go_there = [] if folder == Path.cwd() else [f"cd {shlex.quote(str(folder))}"]
+    go_there = [] if folder == Path.cwd() else [f"cd {shell.quote(str(folder))}"]
     plan = Exported(
         action="planned" if edits else "unchanged",
         path=str(path),
@@ -117,7 +117,7 @@ def _read_project(path: Path) -> tuple[bytes, dict[str, Any]]:
         summary = f"{path} does not state its name and dependencies in a [project] table, where the extra would go."
         raise UsageError("not-a-uv-project", summary, instead)
     if (root := workspace_of(path.parent)) != path.parent:
-        hint = f"Run `rocmenv export uv {shlex.quote(str(root))}`."
+        hint = f"Run `rocmenv export uv {shell.quote(str(root))}`."
         raise UsageError("not-a-uv-project", f"{path} belongs to a workspace, whose root holds uv's settings.", hint)
     try:
         path.read_bytes().decode()
@@ -159,7 +159,7 @@ def _with_rocm_torch(resolution: Resolution) -> Resolution:
 def _sync_command(uv: dict[str, Any], extra: RocmExtra) -> str:
     rivals, default = rivals_of(uv, [*extra.indexes, *extra.stubs]), uv.get("default-groups", ["dev"])
     groups = (name for kind, name in rivals if kind == "group" and (default == "all" or name in default))
-    return shlex.join(["uv", "sync", "--extra", EXTRA, *(word for name in groups for word in ("--no-group", name))])
+    return shell.join(["uv", "sync", "--extra", EXTRA, *(word for name in groups for word in ("--no-group", name))])
 
 
 def _warnings(resolution: Resolution, extra: RocmExtra, project: dict[str, Any]) -> Iterator[str]:
@@ -180,5 +180,5 @@ def _warnings(resolution: Resolution, extra: RocmExtra, project: dict[str, Any])
     if floor := python_floor(resolution, project):
         yield f"Below Python {floor} the extra does nothing, since this torch has no wheel there."
     variables = {"HSA_OVERRIDE_GFX_VERSION": resolution.candidate.override} | resolution.env
-    if names := [shlex.quote(f"{name}={value}") for name, value in variables.items() if value]:
+    if names := [shell.quote(f"{name}={value}") for name, value in variables.items() if value]:
         yield f"uv sets no variables. In a venv that rocmenv did not make, set {' '.join(names)} yourself."

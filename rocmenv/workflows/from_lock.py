@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocmenv.base.errors import RocmenvError, UsageError
-from rocmenv.base.files import replace_file
+from rocmenv.base.files import is_path, replace_file
 from rocmenv.base.system import SYSTEM
 from rocmenv.base.venv import Venv
 from rocmenv.builds.compile import glibc_allows
@@ -52,12 +52,12 @@ def resolve_lock(
     goal = _select_goal(request, lock.tool, environment, previous, options, session)
     if venv and previous and satisfies_request(previous, request) and not changed_inputs(previous):
         goal, damage = replace(goal, request=previous.request), find_damage(venv, previous)
-        if not (damage or options.repair or "/" in options.python):
+        if not (damage or options.repair or is_path(options.python)):
             return None
         if damage:
             session.reporter.note(f"Repairing the environment: {'; '.join(damage)}.")
         # Installing the lock once more would lose whatever the user has added.
-        if _has_additions(venv, previous, lock, rules) and "/" not in options.python:
+        if _has_additions(venv, previous, lock, rules) and not is_path(options.python):
             return resolve_recorded(environment, options, session)
 
     confirm_replacement(environment.path, previous, request, options, lock.tool.recipe.requirements)
@@ -66,7 +66,7 @@ def resolve_lock(
     _require_files(lock, resolution, path, checkout)
     reject_cuda(resolution.locked, rules)
     python = adopted = goal.interpreters.get(tool.candidate.python)
-    if tool.python and "/" not in options.python:
+    if tool.python and not is_path(options.python):
         python, adopted = path.parent / tool.python, environment.brought / tool.python  # copied there by `prepare`
     readiness = Readiness(goal.hardware, options, session, environment.path)
     resolution = replace(resolution, python=python)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import re
-import shlex
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -13,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.pylock import Package, is_valid_pylock_path
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import cache_dir, link_or_copy, replace_file, scratch_folder
 from rocmenv.base.text import read_text
@@ -179,7 +179,7 @@ def _builds_without_stack(snapshot: Snapshot, package: Package) -> bool:
 def take_snapshot(venv: Path, session: Session) -> Snapshot:
     receipt = own_receipt(Environment(venv))
     if changes := drift(venv, receipt):
-        hint = f"`rocmenv doctor {shlex.quote(name_of(venv))} --fix` repairs it."
+        hint = f"`rocmenv doctor {shell.quote(name_of(venv))} --fix` repairs it."
         raise RocmenvError("damaged-environment", f"{name_of(venv)} has changed: {'; '.join(changes)}.", hint)
     built = read_lock(venv / LOCK_NAME)
     installed = {found.name: found for found in read_distributions(Venv(venv).site_packages)}

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.files import is_path
 from rocmenv.base.requirements import canonicalize_name, is_specifier, name_of, version_matches
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
@@ -110,7 +111,7 @@ def _in_range(receipt: Receipt, request: Request) -> bool:
 
 
 def satisfies_options(receipt: Receipt, wishes: StackRequest) -> bool:
-    if "/" in wishes.python or wishes.bitsandbytes != receipt.wishes.bitsandbytes:
+    if is_path(wishes.python) or wishes.bitsandbytes != receipt.wishes.bitsandbytes:
         return False
     if (wishes.overrides, wishes.as_of) != (receipt.wishes.overrides, receipt.wishes.as_of):
         return False
@@ -260,7 +261,7 @@ def hardware_for_request(
 
 def is_as_asked(request: Request, venv: Path, receipt: Receipt, options: SetupOptions, session: Session) -> bool:
     wishes = stack_request(options, receipt)
-    if "/" in wishes.python and os.path.realpath(wishes.python) == os.path.realpath(Venv(venv).python):
+    if is_path(wishes.python) and os.path.realpath(wishes.python) == os.path.realpath(Venv(venv).python):
         wishes = replace(wishes, python="")
     return (
         not options.upgrade

@@ -1,6 +1,5 @@
 """`rocmenv uninstall`: the same environment, less some of the user's packages."""
 
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.requirements import is_package_name, parse_requirements
 from rocmenv.contents.dependencies import follow, needs_of
@@ -43,7 +43,7 @@ def _resolve(
     installed = {found.name: found for found in distributions_in(environment.path)}
     if unknown := names - installed.keys() - names_in(receipt.added):
         summary = f"{name_of(environment.path)} has no {', '.join(sorted(unknown))}."
-        hint = f"`rocmenv run {shlex.quote(name_of(environment.path))} -- pip list` shows what it has."
+        hint = f"`rocmenv run {shell.quote(name_of(environment.path))} -- pip list` shows what it has."
         raise UsageError("not-installed", summary, hint)
     leaving = _with_own_dependencies(names, installed, receipt)
     if proposal := propose_removal(leaving, environment, session):
