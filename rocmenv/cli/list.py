@@ -1,8 +1,10 @@
 """rocmenv list"""
 
 import argparse
+import shlex
 from collections.abc import Iterator
 
+from rocmenv.base.text import in_units
 from rocmenv.cli.console import add_json_option, show, table
 from rocmenv.environment.locate import known_environments
 from rocmenv.workflows.listing import Listed, listed
@@ -26,10 +28,24 @@ def _as_text(result: dict[str, list[Listed]]) -> Iterator[str]:
             each.python,
             ",".join(each.gpus) or "cpu" * bool(each.python),
             each.status,
+            _size(each),
         )
         for each in result["environments"]
     ]
     if rows:
-        yield from table([("ENV", "HOLDS", "TORCH", "PYTHON", "GPU", "STATUS"), *rows])
+        yield from table([("ENV", "HOLDS", "TORCH", "PYTHON", "GPU", "STATUS", "SIZE"), *rows])
+        yield from _start_lines([each for each in result["environments"] if each.start])
     else:
         yield "There is no environment yet. `rocmenv profiles` lists applications to set up."
+
+
+def _size(each: Listed) -> str:
+    shared = f" ({in_units(each.shared)} shared)" if each.shared else ""
+    return in_units(each.size) + shared if each.size else ""
+
+
+def _start_lines(startable: list[Listed]) -> Iterator[str]:
+    if startable:
+        yield ""
+        rows = [(f"rocmenv start {shlex.quote(each.name)}", shlex.join(each.start)) for each in startable]
+        yield from table([("TO START", "WHICH RUNS"), *rows])

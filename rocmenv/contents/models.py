@@ -86,6 +86,12 @@ class ReceiptFacts(Struct, frozen=True, kw_only=True):
         return not self.targets
 
 
+class PluginGaps(Struct, frozen=True, kw_only=True):
+    missing: dict[str, tuple[str, ...]] = {}  # a plug-in of the application -> its unmet requirements
+    left_out: dict[str, str] = {}  # a plug-in -> why setup could not install them
+    setup: str = ""  # what `rocmenv setup` takes for the application
+
+
 class Contents(Struct, frozen=True, kw_only=True):
     name: str  # as a command takes it
     path: str  # with links resolved
@@ -104,6 +110,7 @@ class Contents(Struct, frozen=True, kw_only=True):
     amdsmi: Amdsmi = Amdsmi()
     rocm_toolkit: str = ""  # where torch would look for hipcc
     variables: dict[str, str] = {}  # those that the checks read
+    plugins: PluginGaps | None = None
     recorded: ReceiptFacts | None = None
 
     def package(self, name: str) -> InstalledPackage | None:

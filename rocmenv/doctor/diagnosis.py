@@ -15,6 +15,7 @@ from rocmenv.doctor.context import Crashes, DoctorContext, quoted
 from rocmenv.doctor.logs import CERTAIN, LIKELY, check_scores
 from rocmenv.doctor.modified import modified_files
 from rocmenv.doctor.packages import PACKAGE_CHECKS
+from rocmenv.doctor.plugins import plugin_requirements
 from rocmenv.doctor.torch import KERNEL_CHECKS, LIBRARY_CHECKS, TORCH_CHECKS, found_by_loader
 from rocmenv.doctor.windows import WINDOWS_CHECKS, workaround
 from rocmenv.host.checks.finding import HostContext
@@ -62,7 +63,9 @@ def diagnose(facts: Facts, catalog: Catalog) -> tuple[Finding, ...]:
     if env := facts.examined(catalog):
         blamed = {found.id for found in findings if found.severity == "error"}
         checks = (*TORCH_CHECKS, *_ROCM_CHECKS[env.machine.system]) if env.torch.hip else (*TORCH_CHECKS, workaround)
-        findings += (found for found in _run_each(checks, env, crashes) if found.id not in blamed)
+        findings += (
+            found for found in _run_each((*checks, plugin_requirements), env, crashes) if found.id not in blamed
+        )
         if facts.checks:
             findings = _with_self_test(_root_causes(findings, catalog), facts.checks, env)
     if crashes:

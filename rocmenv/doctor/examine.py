@@ -25,6 +25,7 @@ from rocmenv.doctor.config import ConfigRules, config_rules
 from rocmenv.doctor.context import Crashes, DoctorContext
 from rocmenv.doctor.diagnosis import Facts, nvidia_machine
 from rocmenv.doctor.modified import of_stack, read_modified
+from rocmenv.doctor.plugins import read_plugin_gaps
 from rocmenv.environment.locate import default_environment, locate, name_of
 from rocmenv.environment.receipt import Receipt, drift, read_receipt
 from rocmenv.environment.variables import run_environ
@@ -146,6 +147,7 @@ class ContentsReader:
             workarounds=lambda: workarounds(self._venv.path, site, self._distributions),
             interpreter=self._interpreter,
             torch=lambda: read_torch(site, self._distributions),
+            plugins=lambda: read_plugin_gaps(self._venv.path, receipt, self._distributions, self._catalog),
             recorded=lambda: self._recorded(receipt) if receipt else None,
         )
         rocm = bool(contents.torch and contents.torch.hip)

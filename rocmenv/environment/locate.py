@@ -104,6 +104,8 @@ def locate(typed: str | None, *, even_deleted: bool = False) -> Path:
     path = typed_path(typed)
     if not Venv(path).is_venv and exists(path / ".venv"):
         return followed(path.resolve() / ".venv")
+    if not (even_deleted or Venv(path).sites) and Venv(path / "venv").is_venv:
+        return followed(path.resolve() / "venv")
     # Not for a removal, where a name typed twice would take a second environment.
     if is_name and not (even_deleted or Venv(path).is_conda) and (clone := _only(_clones_of(typed), typed)):
         return clone

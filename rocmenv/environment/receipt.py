@@ -83,6 +83,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     added: RequirementSet = RequirementSet()  # by `add`
     kept: tuple[str, ...] = ()  # installed by the user's pip or uv
     packages: tuple[Package, ...]
+    sizes: dict[str, tuple[int, int]] = {}  # package -> its bytes, and those of them that are shared
     guarded: tuple[str, ...] = ()  # installed packages that nothing may replace
     banned: tuple[str, ...] = ()  # packages that nothing may bring in
     guard: bool = True

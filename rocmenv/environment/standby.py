@@ -13,7 +13,7 @@ from rocmenv.environment.environment import Environment
 @contextlib.contextmanager
 def standing_by(environment: Environment, reporter: Reporter) -> Iterator[None]:
     """Hold this around the environment's lock. A second process takes over if this one's end of a pipe closes."""
-    command, top = [sys.executable, "-m", __name__, environment.path], Path(__file__).parents[2]
+    command, top = [sys.executable, "-m", __name__, str(environment.path)], Path(__file__).parents[2]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
         command, cwd=top, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True

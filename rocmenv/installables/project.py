@@ -8,6 +8,8 @@ from packaging.utils import canonicalize_name
 from rocmenv.base.errors import UsageError
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.profiles import find_profile
+from rocmenv.environment.environment import Environment
+from rocmenv.environment.foreign import takeover_hint
 from rocmenv.installables.application import Application
 from rocmenv.installables.base import Installable
 from rocmenv.installables.request import Goal
@@ -36,6 +38,8 @@ def _open_folder(path: Path, goal: Goal, session: Session) -> Installable:
     folder, profiles = path.resolve(), session.catalog.profiles
     if profile := checkout_profile(folder, profiles):
         session.reporter.note(f"{path} is a checkout of {profile.name}, so that profile applies.")
+        if not Environment(folder / "venv").is_managed and (hint := takeover_hint(folder / "venv")):
+            session.reporter.note(f"Its own venv is left alone. To use it instead: {hint} Then run setup there.")
         return Application(profile, goal, session, folder)
     if Venv(folder).sites and not is_project(folder):
         frozen = read_requirement_lines(frozen_lines(folder, session.catalog.rules), session, name=folder.name)

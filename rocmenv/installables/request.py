@@ -12,6 +12,7 @@ from rocmenv.base.errors import UsageError
 from rocmenv.base.requirements import canonicalize_name
 from rocmenv.base.text import read_toml
 from rocmenv.catalog.profiles import load_profile_file
+from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import named_path, typed_path
 from rocmenv.environment.receipt import Request
 from rocmenv.plan.models import Hardware, StackRequest
@@ -107,14 +108,15 @@ def _extras(text: str | None) -> tuple[str, ...]:
 
 
 def default_link(request: Request, session: Session) -> Path:
-    """Where the environment goes without --venv: under the application's name, or else in .venv."""
+    """Where the environment goes without --venv: under the application's name, or else in .venv or an adopted venv."""
     if request.kind == "application":
         # Only an alias needs its profile to be read.
         app = None if named_path(request.name).exists() else session.catalog.profiles.get(request.name)
         return typed_path(str(named_path(app.name if app else request.name)))
     if request.kind == "profile":
         return typed_path(str(named_path(load_profile_file(Path(request.paths[0])).name)))
-    return typed_path(".venv")
+    is_adopted = not os.path.lexists(".venv") and Environment(typed_path("venv")).is_managed
+    return typed_path("venv" if is_adopted else ".venv")
 
 
 class Goal(Struct, frozen=True, kw_only=True):

@@ -20,11 +20,10 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import Combination, GpuTarget, KnownBad, matching, override_value
 from rocmenv.catalog.profile_schema import ProfileLimits
 from rocmenv.catalog.stacks import Stack
+from rocmenv.plan.cards import target_of_card
 from rocmenv.plan.models import Candidate, Hardware, StackRequest
 
 NIGHTLY = "nightly"
-
-_MODEL_NUMBER = re.compile(r"\d{3,}")
 
 
 class Compatible(Struct, frozen=True, kw_only=True):
@@ -231,23 +230,10 @@ def nearest(fits: Iterable[Compatible], versions: dict[str, str]) -> Compatible 
 
 
 def typed_targets(text: str, catalog: Catalog) -> tuple[str, ...]:
-    """The distinct targets that --gpu names: "gfx1100,gfx1030", "1100", or rocminfo's "gfx90a:sramecc+:xnack-"."""
-    words = (word.partition(":")[0] for word in re.split(r"[\s,;]+", text.lower()) if word)
-    typed = {f"gfx{word}" if word[:1].isdigit() else word: word for word in words}
-    for target, word in typed.items():
-        if target not in catalog.targets:
-            known = _by_model_number(text, catalog) or f"The known ones are {', '.join(catalog.targets)}."
-            hint = f"{known} `rocmenv detect` shows this machine's."
-            raise UsageError("unknown-target", f"There is no GPU target named {word!r}.", hint)
-    return tuple(typed)
-
-
-def _by_model_number(text: str, catalog: Catalog) -> str:
-    """Names the targets of cards with this model number, since people seldom know their card's target."""
-    typed = set(_MODEL_NUMBER.findall(text))
-    return " ".join(
-        f"{product} is {gfx}."
-        for gfx, target in catalog.targets.items()
-        for product in target.products
-        if typed.intersection(_MODEL_NUMBER.findall(product))
-    )
+    """The distinct targets that --gpu names: "gfx1100,gfx1030", "1100", "gfx90a:sramecc+:xnack-" or a card's name."""
+    targets: list[str] = []
+    for part in re.split(r"[,;]", text):
+        words = (word.partition(":")[0] for word in part.lower().split())
+        named = [f"gfx{word}" if word[:1].isdigit() else word for word in words]
+        targets += named if all(it in catalog.targets for it in named) else [target_of_card(part.strip(), catalog)]
+    return tuple(dict.fromkeys(targets))

@@ -1,7 +1,7 @@
 """Fills a stage: with the packages that a change brings, and with the files that rocmenv writes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -16,9 +16,10 @@ from rocmenv.builds.jobs import build_wheel, check_toolchain
 from rocmenv.catalog.profile_schema import Profile, Run
 from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.distributions import distributions_in
+from rocmenv.contents.sizes import size_of
 from rocmenv.environment.environment import LOCK_NAME
 from rocmenv.environment.guard import guard_files, guarded_settings, write_constraints
-from rocmenv.environment.receipt import FORMAT, Package, Receipt, versions_in
+from rocmenv.environment.receipt import FORMAT, Package, Receipt, read_receipt, versions_in
 from rocmenv.environment.stage import Stage, digest_of
 from rocmenv.environment.variables import write_hook
 from rocmenv.host.detect import read_machine
@@ -122,6 +123,7 @@ def configure(
         path=str(venv.resolve()),
         previous="",
         packages=tuple(Package(*item) for item in sorted((staying | versions_in(venv)).items())),
+        sizes=_sizes(stage, staying),
         inputs=file_digests(map(Path, draft.inputs)),
         node_caches=bool(draft.hardware.targets) and (draft.explicit_gpu or on_network(venv)),
     )
@@ -139,6 +141,15 @@ def configure(
         return receipt
     profile = recorded_profile(session.catalog.profiles, receipt.app)
     return replace(receipt, written=_write_profile_files(profile, stage, receipt, session) if profile else ())
+
+
+def _sizes(stage: Stage, staying: Collection[str]) -> dict[str, tuple[int, int]]:
+    """A package that rocmenv installed and that stays is not measured again."""
+    live = stage.environment.path
+    known = previous.sizes if (previous := read_receipt(live)) else {}
+    old = (found for found in distributions_in(live) if found.name in staying)
+    sizes = {found.name: (found.origin and known.get(found.name)) or size_of(found) for found in old}
+    return sizes | {found.name: size_of(found) for found in distributions_in(stage.path)}
 
 
 def _built_earlier(resolution: Resolution, delta: Delta, stage: Stage) -> list[pylock.Package]:

@@ -30,37 +30,51 @@ _FETCHES_AT_ONCE = 8
 
 
 def upgrade(path: Path, options: SetupOptions, session: Session) -> SetupResult:
+    """Everything moves to its newest version, within those that were typed at setup."""
     environment = Environment(path)
     receipt = own_receipt(environment)
+    options = replace(options, upgrade=True, torch=receipt.wishes.torch, rocm=receipt.wishes.rocm)
+    if limits := _typed_limits(receipt):
+        freeing = f"rocmenv setup --upgrade --venv {shlex.quote(str(path))}"
+        session.reporter.note(f"It stays within what was asked for: {limits}. `{freeing}` lets that go.")
     checkout = _checkout_of(receipt, session)
     if not checkout:
         if receipt.checkout:
-            session.reporter.note(f"{receipt.checkout} is your own project, so its commit stays as it is.")
-        return upgrade_packages(path, options, session)
+            session.reporter.note(f"{receipt.checkout} stays at its commit.")
+        return change_despite_builds(environment, _resolve, options, session)
     with scratch_folder() as scratch, standing_by(environment, session.reporter):
         pull = _Pull(receipt, checkout, scratch, session)
-        showing = replace(options, upgrade=True, approve=lambda plan: options.approve(pull.shown_in(plan)))
+        showing = replace(options, approve=lambda plan: options.approve(pull.shown_in(plan)))
         return pull.shown_in(change_despite_builds(environment, pull.resolve, showing, session))
 
 
 def upgrade_packages(path: Path, options: SetupOptions, session: Session) -> SetupResult:
-    """Upgrade whatever the environment was set up for, and leave its checkout alone."""
-    return change_despite_builds(Environment(path), _resolve, replace(options, upgrade=True), session)
+    """`setup --upgrade` for whatever the environment was set up for. Its checkout stays as it is."""
+    return change_despite_builds(Environment(path), partial(_resolve, any_release=True), options, session)
 
 
-def _resolve(environment: Environment, options: SetupOptions, session: Session) -> Proposal | None:
+def _typed_limits(receipt: Receipt) -> str:
+    request, wishes = receipt.request, receipt.wishes
+    release = [request.name + request.specifier] if request.specifier and not receipt.checkout else []
+    stack = (f"--{name} {value}" for name, value in (("torch", wishes.torch), ("rocm", wishes.rocm)) if value)
+    return " ".join([*release, *stack])
+
+
+def _resolve(
+    environment: Environment, options: SetupOptions, session: Session, *, any_release: bool = False
+) -> Proposal | None:
     receipt = own_receipt(environment)
     request = receipt.request
     if request.kind == "lock":
-        name = shlex.quote(name_of(environment.path))
-        summary = f"{name} was set up from a lock, which fixes every version."
+        summary = f"{name_of(environment.path)} was set up from a lock, which fixes every version."
         raise UsageError("follows-a-lock", summary, "Upgrade where the lock was made, and lock that again.")
     if request.kind in ("adopt", "repair"):  # no file says what it needs, so its stack stays
         return resolve_recorded(environment, options, session)
     if options.gpu is None and not receipt.hardware.targets:
         options = replace(options, gpu="cpu")
     # Each version of a checkout has a folder of its own, with the user's models in it.
-    request = request if receipt.checkout else replace(request, specifier="")
+    if any_release and not receipt.checkout:
+        request = replace(request, specifier="")
     return resolve_request(request, environment, options, session)
 
 

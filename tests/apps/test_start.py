@@ -46,6 +46,11 @@ def test_a_clone_starts_by_its_applications_name(clone, tmp_path):
     done = command("start", "Teller", status=7)
     assert json.loads(done.stdout) == expected and "http://127.0.0.1:1" in done.stderr
 
+    (listed,) = command.json("list")["environments"]
+    assert listed["start"] == ["python", "tell.py", "--cpu", str(clone)]
+    on_disk = sum(path.stat().st_size for path in venv.glob("lib/**/*") if path.is_file() and path.suffix != ".pyc")
+    assert 0.9 * on_disk < listed["size"] < 1.1 * on_disk
+
     receipt = json.loads((venv / RECEIPT_NAME).read_text())
     del receipt["start"]  # as an earlier release wrote it
     (venv / RECEIPT_NAME).write_text(json.dumps(receipt))

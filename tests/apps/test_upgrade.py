@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 
 import msgspec
@@ -68,6 +69,11 @@ def notes(result):
     return {note["package"]: note["text"] for note in result.data["notes"]}
 
 
+def plugin_finding(rocmenv, env):
+    findings = rocmenv("doctor", env, "--quick").data["findings"]
+    return next((found for found in findings if found["id"] == "plugin-requirements-missing"), None)
+
+
 def held(result):
     return {it["name"]: it["held"] for it in result.data["checkouts"] if it["held"]}
 
@@ -84,6 +90,11 @@ def test_each_bad_plug_in_is_named_and_the_rest_are_installed(studio, rocmenv):
         "unreadable": "this is prose",
     }.items():
         studio.unpack(name, lines)
+    assert [line.split()[0] for line in plugin_finding(rocmenv, "studio")["evidence"]] == [
+        "a-rival",
+        "fine",
+        "misspelt",
+    ]
     result = studio.setup()
     assert result.packages.items() >= {"brush": "1.0", "easel": "2.0"}.items() and "wants-torch" not in result.packages
     said = notes(result)
@@ -91,6 +102,7 @@ def test_each_bad_plug_in_is_named_and_the_rest_are_installed(studio, rocmenv):
     assert "The other side is old." in said["a-rival"] and "no-such-package" in said["misspelt"]
     again = studio.setup()
     assert again.data["action"] == "unchanged" and notes(again) == said
+    assert "Setup left it out" in plugin_finding(rocmenv, "studio")["evidence"][0]
 
     (studio.checkout / "requirements.txt").write_text("also-absent")
     assert "also-absent" in rocmenv("setup", "studio", "--gpu", "cpu").error["summary"]
@@ -233,3 +245,38 @@ def test_setup_upgrade_needs_no_name_inside_a_project(studio, rocmenv, index, tm
     index.add("brush", "3.0")
     monkeypatch.chdir(studio.checkout / "nodes/node")
     assert rocmenv("setup", "--upgrade").ok().packages["brush"] == "3.0"
+
+
+@pytest.mark.slow
+def test_an_existing_install_keeps_its_models_and_its_venv(studio, rocmenv, upstreams, index, tmp_path, monkeypatch):
+    studio.profile.write_text(PROFILE.replace("rocm = false", ""))
+    git(tmp_path, "clone", "--quiet", str(studio.publish("studio", "torch\nplain")), "studio")
+    studio.checkout, studio.venv = tmp_path / "studio", tmp_path / "studio/venv"
+    (studio.checkout / "model.bin").write_text("mine")
+    studio.unpack("node", "brush")
+    subprocess.run([sys.executable, "-m", "venv", studio.venv], check=True)
+    stack = index.environ()["ROCMENV_MIRROR"].split()[0].partition("=")[2] + "/whl/rocm7.2"
+    subprocess.run([studio.venv / "bin/pip", "install", "--quiet", "--index-url", stack, "torch"], check=True)
+    (torch,) = studio.venv.glob("lib/*/site-packages/torch/__init__.py")
+    inode = torch.stat().st_ino
+
+    monkeypatch.chdir(studio.checkout)
+    assert f"rocmenv adopt {studio.venv} && rocmenv setup {studio.checkout} " in plugin_finding(rocmenv, ".")["fix"]
+    assert "rocmenv adopt" in rocmenv("setup", ".", "--gpu", "gfx1100", "--dry-run").stderr
+    rocmenv("adopt", "--gpu", "gfx1100", "--yes", "--no-verify").ok()
+    assert "brush" in rocmenv("setup", ".", "--no-verify").ok().packages
+    assert plugin_finding(rocmenv, "studio") is None and not (studio.checkout / ".venv").exists()
+    assert torch.stat().st_ino == inode and (studio.checkout / "model.bin").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_upgrade_keeps_the_versions_that_were_typed_and_setup_upgrade_lets_them_go(rocmenv, index):
+    for version in "1.0", "2.0":
+        index.add("trainer", version, ["torch"])
+    first = rocmenv("setup", "trainer<2", "--gpu", "RX 7900 XTX", "--torch", "2.10", "--no-verify").ok()
+    index.add("trainer", "1.1", ["torch"])
+    kept = rocmenv("upgrade", "trainer", "--no-verify").ok()
+    assert (kept.packages["trainer"], kept.packages["torch"]) == ("1.1", first.packages["torch"])
+    assert "trainer<2 --torch 2.10" in kept.stderr and kept.data["gpus"] == ["gfx1100"]
+    freed = rocmenv("setup", "--upgrade", "--venv", "trainer", "--no-verify").ok()
+    assert freed.packages["trainer"] == "2.0" and freed.packages["torch"] != first.packages["torch"]
