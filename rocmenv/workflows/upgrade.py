@@ -56,7 +56,8 @@ def upgrade_packages(path: Path, options: SetupOptions, session: Session) -> Set
 def _typed_limits(receipt: Receipt) -> str:
     request, wishes = receipt.request, receipt.wishes
     release = [request.name + request.specifier] if request.specifier and not receipt.checkout else []
-    stack = (f"--{name} {value}" for name, value in (("torch", wishes.torch), ("rocm", wishes.rocm)) if value)
+    torch = "" if receipt.recipe.unpinned else wishes.torch  # in place of a pin, it never goes
+    stack = (f"--{name} {value}" for name, value in (("torch", torch), ("rocm", wishes.rocm)) if value)
     return " ".join([*release, *stack])
 
 
