@@ -10,6 +10,8 @@ from rocmenv.base.errors import RocmenvError
 Severity = Literal["error", "warning", "info"]
 CheckState = Literal["waiting", "running", "passed", "failed", "not-run"]
 
+IMPORTS = "imports"  # the id of the check that a project imports
+
 
 class Note(Struct, frozen=True):
     """Something that stays on the CPU, or loses a feature."""
@@ -26,12 +28,13 @@ class Framework(Struct, frozen=True):
     device: Literal["gpu", "cpu"]
 
 
-class Problem(Struct, frozen=True):
+class Problem(Struct, frozen=True, omit_defaults=True):
     """An error, as JSON shows it."""
 
     id: str
     summary: str
     hint: str
+    retry: tuple[str, ...] = ()  # options with which setup gets further
 
     @classmethod
     def of(cls, error: RocmenvError) -> "Problem":

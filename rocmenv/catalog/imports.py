@@ -35,6 +35,7 @@ class ImportFacts(Table, frozen=True, kw_only=True):
     module: dict[str, KnownModule]
     numpy_1: Numpy1
     companion: dict[str, Companion]
+    provider: dict[str, str]
 
 
 @cache

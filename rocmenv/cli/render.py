@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.results import Change, Check, Finding, Move
+from rocmenv.base.results import IMPORTS, Change, Check, Finding, Move
 from rocmenv.base.venv import Venv
 from rocmenv.cli.console import add_json_option, confirm, explain_error, show, table, tell
 from rocmenv.cli.layout import printable
@@ -108,7 +108,7 @@ def _result_lines(outcome: SetupResult, is_setup: bool) -> Iterator[str]:
     state = "is up to date" if outcome.action == "unchanged" else "is ready"
     yield f"{outcome.environment} {state}: {stack_text(outcome)}, {len(outcome.packages)} packages, {outcome.status}."
     yield from _notes(outcome)
-    if not outcome.checks:
+    if all(check.id == IMPORTS for check in outcome.checks):
         yield "It has no torch and no check of its own, so nothing has shown that it works."
     elif outcome.status == "unverified" and any(c.status == "not-run" and not c.unavailable for c in outcome.checks):
         where = " on a machine with the GPU" if outcome.gpus else ""

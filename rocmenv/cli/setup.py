@@ -59,14 +59,19 @@ def execute(args: argparse.Namespace) -> int:
     except RocmenvError as error:
         if not error.retry:
             raise
-        typed = [*_without_replaced(args.typed, error.retry), *error.retry]
-        error.hint = f"{error.hint} Run:\n  {shlex.join(['rocmenv', *typed])}"
+        error.hint, typed = _with_command(error.hint, args.typed, error.retry)
         # --yes agrees to what was asked for, and not to other versions than the project's.
         if args.yes or args.json or not (sys.stdin.isatty() and sys.stderr.isatty()):
             raise
         tell(f"error: {error.summary}\nhint: {error.hint}")
     confirm("Go on with that?", yes=False)
     return execute(args.parse(typed[1:], argparse.Namespace(typed=tuple(typed))))
+
+
+def _with_command(hint: str, typed: Sequence[str], options: Sequence[str]) -> tuple[str, list[str]]:
+    """The hint, ending in the typed command with these options, and that command's words."""
+    words = [*_without_replaced(typed, options), *options]
+    return f"{hint} Run:\n  {shlex.join(['rocmenv', *words])}", words
 
 
 def _without_replaced(typed: Sequence[str], options: Sequence[str]) -> Iterator[str]:
@@ -99,4 +104,7 @@ def _set_up(args: argparse.Namespace) -> int:
         return show_outcome(upgrade_packages(locate(args.venv), options, session), args, session)
     request = parse_request(args.what, args.requirement, args.checkout, session)
     link = typed_path(args.venv) if args.venv else default_link(request, session)
-    return show_outcome(setup(request, link, options, session), args, session)
+    outcome = setup(request, link, options, session)
+    if (error := outcome.error) and error.retry:
+        outcome = replace(outcome, error=replace(error, hint=_with_command(error.hint, args.typed, error.retry)[0]))
+    return show_outcome(outcome, args, session)

@@ -1,26 +1,29 @@
 """Proves an environment by running its checks, one after another in lanes that run side by side."""
 
+import json
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from rocmenv.base.log import LOG
-from rocmenv.base.results import Check, CheckState, Reporter
+from rocmenv.base.results import IMPORTS, Check, CheckState, Reporter
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.profile_schema import ProfileCheck
 from rocmenv.contents.distributions import read_distributions
 from rocmenv.environment.variables import environ_for
 from rocmenv.verify.child import SCRIPT_NAME, Child, Launcher, exit_reason, hang_reason, last_line
+from rocmenv.verify.imports import ImportJob, judge_imports, unfinished
 from rocmenv.verify.selection import Expected, Probe, ProbeReport, app_probes, judge, stack_probes
 
 _PROBES = Path(__file__).with_name("probes")
 _POLL_SECONDS = 0.02
 _MAX_HANGS = 2  # a GPU that has hung twice would sit out every remaining time limit
+_IMPORT_SECONDS = 300
 _UNAVAILABLE = 77  # an application's check exits with this to say that the card lacks the feature
 
 
@@ -30,6 +33,7 @@ class Verification(Struct, frozen=True):
     kernel_targets: tuple[str, ...] = ()  # whose kernels will run; empty for the CPU stack
     gpu_count: int = 1  # how many such GPUs torch must see
     app_checks: tuple[ProfileCheck, ...] = ()
+    imports: Callable[[], ImportJob] | None = None  # for a project; its code is read only if the check runs
     env: dict[str, str] = {}  # laid over this process's environment
     gpu_absent: str = ""  # why the checks that need a GPU cannot run here; if empty, a missing GPU fails them
     leave_bytecode: bool = True  # of all that the checks import, which is what the application's first start needs
@@ -55,12 +59,16 @@ def run_probes(verification: Verification, probes: Sequence[Probe], reporter: Re
     expected = Expected(verification.stack_name, verification.kernel_targets, verification.gpu_count)
     with tempfile.TemporaryDirectory(prefix="rocmenv-verify-", ignore_cleanup_errors=True) as scratch:
         launcher = Launcher(Venv(verification.venv.absolute()).python, _environ(verification), Path(scratch))
-        return run_side_by_side([ProbeLane(stack, launcher, expected), ScriptLane(app, launcher)], reporter)
+        own = ImportLane(app, launcher, verification.imports) if verification.imports else ScriptLane(app, launcher)
+        return run_side_by_side([ProbeLane(stack, launcher, expected), own], reporter)
 
 
 def probes_for(verification: Verification) -> list[Probe]:
     gpu_count = verification.gpu_count if verification.kernel_targets else 0
     stack = stack_probes(_installed(verification.venv), gpu_count)
+    if verification.imports:
+        after = "torch" if any(probe.id == "torch" for probe in stack) else ""
+        return [*stack, Probe(IMPORTS, after=after, needs_gpu=False, seconds=_IMPORT_SECONDS)]
     return stack + app_probes(verification.app_checks, stack)
 
 
@@ -194,6 +202,34 @@ class ScriptLane(Lane):
         if returncode == _UNAVAILABLE:
             return Check(probe.id, "not-run", said, unavailable=True)
         return self._failure(probe, child, returncode) if returncode else Check(probe.id, "passed", said)
+
+
+class ImportLane(Lane):
+    """One process imports a project and its requirements."""
+
+    def __init__(self, probes: Sequence[Probe], launcher: Launcher, find_job: Callable[[], ImportJob]) -> None:
+        super().__init__(probes, launcher)
+        self._find_job, self._job = find_job, ImportJob()
+
+    def _start(self, folder: Path) -> Child:
+        self._job = self._find_job()
+        (folder / "job.json").write_text(json.dumps(msgspec.to_builtins(self._job)), encoding="utf-8")
+        (folder / "report").touch()
+        return Child(self._launcher, folder, [_PROBES / "project.py", folder])
+
+    def _collect(self, probe: Probe, child: Child, returncode: int | None) -> Check | None:
+        if returncode is None:
+            return None
+        self.stop()
+        report = (child.folder / "report").read_bytes()
+        if returncode and (target := unfinished(self._job, report)):
+            return Check(probe.id, "failed", f"{target.name}: {self._failure(probe, child, returncode).detail}")
+        return judge_imports(self._job, report, "ended the process")
+
+    def _give_up(self, probe: Probe, child: Child) -> Check:
+        """An import may compile kernels or wait for a server, which is no fault of the environment."""
+        self.stop()
+        return judge_imports(self._job, (child.folder / "report").read_bytes(), f"took over {probe.seconds:g} s")
 
 
 def run_side_by_side(lanes: Sequence[Lane], reporter: Reporter) -> dict[str, Check]:

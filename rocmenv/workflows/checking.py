@@ -3,15 +3,15 @@
 import contextlib
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rocmenv.base import shell
-from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import replace_file
 from rocmenv.base.requirements import glob_matches
-from rocmenv.base.results import Check, Reporter
+from rocmenv.base.results import IMPORTS, Check, Problem, Reporter
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Profile
 from rocmenv.catalog.profiles import recorded_profile
@@ -25,6 +25,8 @@ from rocmenv.plan.conditions import ProfileContext, holds, next_steps, profile_c
 from rocmenv.session import Session
 from rocmenv.verify.runner import Verification, not_run, verify
 from rocmenv.verify.selection import Affected, still_valid
+from rocmenv.workflows.import_advice import import_advice, lacks_only_modules
+from rocmenv.workflows.project_check import has_import_check, import_job
 from rocmenv.workflows.result import SetupResult, result_of
 from rocmenv.workflows.starts import filled_start
 from rocmenv.workflows.state import (
@@ -59,6 +61,8 @@ def run_checks(
     """
     app = recorded_profile(session.catalog.profiles, receipt.app)
     known = still_valid(receipt.checks, which, app.checks if app else ())
+    if which == "application":
+        known.pop(IMPORTS, None)
 
     def run_with(variant: Receipt) -> tuple[Check, ...]:
         return verify(replace(_verification(venv, variant, app, session), known=known), session.reporter)
@@ -86,6 +90,7 @@ def _verification(venv: Path, receipt: Receipt, app: Profile | None, session: Se
         kernel_targets=candidate.kernel_targets,
         gpu_count=len(present) or 1,
         app_checks=app.checks if app else (),
+        imports=partial(import_job, venv, receipt) if has_import_check(receipt) else None,
         env=run_environ(venv, receipt),
         gpu_absent=GPU_ABSENT if receipt.explicit_gpu and not present else "",
     )
@@ -95,20 +100,40 @@ def _status(checks: tuple[Check, ...]) -> Status:
     if any(check.status == "failed" for check in checks):
         return "failed"
     statuses = {check.status for check in checks if not check.unavailable}
-    return "verified" if statuses == {"passed"} else "unverified"
+    computes = any(check.id != IMPORTS for check in checks)  # that a project imports says nothing of the GPU
+    return "verified" if computes and statuses == {"passed"} else "unverified"
 
 
-def check_failure(path: Path, receipt: Receipt, *, replaced: bool, next_stack: str = "") -> RocmenvError | None:
+def is_acceptable(receipt: Receipt, previous: Receipt | None) -> bool:
+    """Whether a change may be made. A project that is mended step by step must not have its steps refused."""
+    if _failed(receipt) != [IMPORTS]:
+        return receipt.status != "failed"
+    did_import = previous and any(check.id == IMPORTS and check.status == "passed" for check in previous.checks)
+    return not did_import or lacks_only_modules(_import_check(receipt))
+
+
+def _import_check(receipt: Receipt) -> Check:
+    return next(check for check in receipt.checks if check.id == IMPORTS)
+
+
+def check_failure(
+    path: Path, receipt: Receipt, session: Session, *, replaced: bool, next_stack: Callable[[], str] = str
+) -> Problem | None:
     """The error for a receipt's failed checks; None if none failed."""
     failed = _failed(receipt)
     if not failed:
         return None
-    if replaced:
+    advice, retry = (
+        import_advice(path, receipt, _import_check(receipt), session) if failed == [IMPORTS] else (next_stack(), ())
+    )
+    if replaced and failed == [IMPORTS]:
+        hint = "The environment is kept."
+    elif replaced:
         hint = f"The environment is kept, so `rocmenv doctor {shell.quote(name_of(path))}` can look for the cause."
     else:
         hint = "The earlier environment is unchanged. With --no-verify, the new one would replace it all the same."
     summary = f"{'This check' if len(failed) == 1 else 'These checks'} failed: {', '.join(failed)}."
-    return RocmenvError("check-failed", summary, f"{hint} {next_stack}".strip())
+    return Problem("check-failed", summary, f"{hint} {advice}".strip(), retry)
 
 
 def report_unchanged(path: Path, previous: Receipt, options: SetupOptions, session: Session) -> SetupResult:
@@ -131,7 +156,7 @@ def report_unchanged(path: Path, previous: Receipt, options: SetupOptions, sessi
     receipt = with_warnings(receipt, session.catalog)
     with contextlib.suppress(OSError):
         write_receipt(venv, receipt)
-    error = check_failure(path, receipt, replaced=True)
+    error = check_failure(path, receipt, session, replaced=True)
     return result_of(
         "installed" if is_changed else "unchanged", path, receipt, session.config, warnings=warnings, error=error
     )

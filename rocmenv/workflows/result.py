@@ -6,8 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rocmenv.base.errors import RocmenvError
-from rocmenv.base.results import Change, Check, Framework, Move, Note, Problem
+from rocmenv.base.results import IMPORTS, Change, Check, Framework, Move, Note, Problem
 from rocmenv.config.config import IndexConfig
 from rocmenv.environment.locate import name_of
 from rocmenv.environment.receipt import Package, Receipt, Setting, Status
@@ -65,7 +64,7 @@ def result_of(
     *,
     warnings: Iterable[str] = (),
     cautions: tuple[str, ...] = (),
-    error: RocmenvError | None = None,
+    error: Problem | None = None,
 ) -> SetupResult:
     candidate, stack = receipt.candidate, receipt.candidate.stack
     name = stack.label
@@ -89,14 +88,16 @@ def result_of(
         warnings=(*candidate.warnings, *warnings, *cautions, *(one.warning for one in receipt.settings if one.warning)),
         cautions=cautions,
         next_steps=() if error else receipt.next_steps,
-        error=Problem.of(error) if error else None,
+        error=error,
     )
 
 
 def _notes(receipt: Receipt) -> tuple[Note, ...]:
-    """One for each package: the plan's, or else what its files tell."""
+    """One for each package: the plan's, or else what its files or its import tell."""
+    details = (check.detail for check in receipt.checks if check.id == IMPORTS and check.status != "failed")
+    remarks = (Note(*line.partition(": ")[::2]) for detail in details for line in detail.splitlines()[1:])
     notes: dict[str, Note] = {}
-    for note in (*receipt.notes, *receipt.file_notes):
+    for note in (*receipt.notes, *receipt.file_notes, *remarks):
         notes.setdefault(note.package, note)
     return tuple(notes.values())
 

@@ -176,6 +176,8 @@ def has_checks_left(receipt: Receipt, session: Session, venv: Path) -> bool:
         return bool(present_gpus(receipt.hardware.targets, session.machine))
     if receipt.checks and receipt.status != "unverified":
         return receipt.status == "failed"
+    if receipt.checks and all(check.status == "passed" or check.unavailable for check in receipt.checks):
+        return False
     only_for_the_gpu = any(check.detail == GPU_ABSENT for check in receipt.checks)
     return not only_for_the_gpu or bool(present_gpus(receipt.hardware.targets, session.machine))
 

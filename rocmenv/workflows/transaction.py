@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -23,7 +24,7 @@ from rocmenv.plan.candidates import next_stack
 from rocmenv.plan.models import Candidate
 from rocmenv.session import Session
 from rocmenv.workflows import effects
-from rocmenv.workflows.checking import check_failure, report_unchanged, run_checks
+from rocmenv.workflows.checking import check_failure, is_acceptable, report_unchanged, run_checks
 from rocmenv.workflows.installing import configure, install, outdated_files
 from rocmenv.workflows.notes import BUILT_FOR_CUDA, foreseen_notes, installed_notes
 from rocmenv.workflows.readiness import host_fault
@@ -81,15 +82,15 @@ def change_environment(
             receipt, cuda_warnings = _verify(stage, resolution, previous, receipt, delta, options, session)
             warnings = [*proposal.warnings, *cuda_warnings]
             # A first environment is kept even if it fails, for doctor to examine.
-            accepted = is_first or receipt.status != "failed"
+            accepted = is_first or is_acceptable(receipt, previous)
             if accepted:
                 if not is_agreed:  # one may have started meanwhile
                     _ask_about_processes(environment, delta, options, session)
                 warnings += _commit(stage, resolution, previous, receipt)
 
     receipt = own_receipt(environment) if accepted else receipt
-    advice = _advice(receipt, proposal, session) if receipt.status == "failed" else ""
-    error = check_failure(path, receipt, replaced=accepted, next_stack=advice)
+    advice = partial(_advice, receipt, proposal, session)
+    error = check_failure(path, receipt, session, replaced=accepted, next_stack=advice)
     action: Action = "installed" if accepted else "rejected"
     result = result_of(action, path, receipt, session.config, warnings=warnings, cautions=plan.cautions, error=error)
     return replace(result, difference=plan.difference)
