@@ -54,6 +54,9 @@ def show_outcome(outcome: SetupResult, args: argparse.Namespace, session: Sessio
             return [state, *_notes(outcome), "This was a dry run. There is nothing to change."]
         return _result_lines(outcome, is_setup)
 
+    if (error := outcome.error) and error.retry:  # setup has put them into its own command
+        hint = f"{error.hint} For that, run its `rocmenv setup` command with {shell.join(error.retry)}."
+        outcome = replace(outcome, error=replace(error, hint=hint, retry=()))
     show(outcome, as_text, as_json=args.json)
     if error := outcome.error:
         explain_error(RocmenvError(error.id, error.summary, error.hint), as_json=args.json)

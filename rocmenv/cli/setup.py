@@ -106,5 +106,6 @@ def _set_up(args: argparse.Namespace) -> int:
     link = typed_path(args.venv) if args.venv else default_link(request, session)
     outcome = setup(request, link, options, session)
     if (error := outcome.error) and error.retry:
-        outcome = replace(outcome, error=replace(error, hint=_with_command(error.hint, args.typed, error.retry)[0]))
+        hint, _ = _with_command(error.hint, args.typed, error.retry)
+        outcome = replace(outcome, error=replace(error, hint=hint, retry=()))
     return show_outcome(outcome, args, session)
