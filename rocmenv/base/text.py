@@ -30,9 +30,9 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return decode(data)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, limit: int = MAX_FILE_BYTES) -> dict[str, Any]:
     try:
-        return tomli.loads(read_text(path))
+        return tomli.loads(read_text(path, limit))
     except tomli.TOMLDecodeError as error:
         raise UsageError("invalid-toml", f"{path} is not valid TOML: {error}.", "Correct that line.") from error
     except RecursionError as error:

@@ -188,12 +188,21 @@ class _Patterns(Table, frozen=True, kw_only=True):
     source: str
 
 
+class CondaNames(Table, frozen=True, kw_only=True):
+    programs: tuple[str, ...]  # the project may well run these
+    not_python: tuple[str, ...]  # globs
+    despite_prefix: tuple[str, ...]  # Python packages that those globs match
+    on_pypi: dict[str, str]
+    source: str
+
+
 class _ProjectFacts(Table, frozen=True, kw_only=True):
     leftover: dict[str, Leftover]
     repository: dict[str, str]
     build_import: dict[str, str]
     stack_index: _Patterns
     build_folder: _Patterns
+    conda: CondaNames
 
 
 @cache
@@ -205,6 +214,10 @@ def _facts() -> _ProjectFacts:
 def leftover(name: str, pinned: bool) -> Leftover | None:
     groups = (group for group in _facts().leftover.values() if pinned or not group.only_pinned)
     return next((group for group in groups if glob_matches(name, group.names)), None)
+
+
+def conda_names() -> CondaNames:
+    return _facts().conda
 
 
 def repository_package(url: str) -> str:

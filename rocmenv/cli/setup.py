@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import get_args
 
 from msgspec.structs import replace
@@ -14,15 +15,16 @@ from rocmenv.cli.console import confirm, tell
 from rocmenv.cli.options import add_source_options, add_yes_option, session_from
 from rocmenv.cli.render import add_change_options, options_from, show_outcome
 from rocmenv.environment.locate import locate, typed_path
-from rocmenv.installables.request import default_link, parse_request
+from rocmenv.installables.request import default_link, is_repository, parse_request
 from rocmenv.plan.models import BitsandbytesChoice
+from rocmenv.session import Session
 from rocmenv.workflows.setup import setup
 from rocmenv.workflows.state import COMMIT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("what", nargs="?", metavar="WHAT", help="APP[extras][==version], PROFILE.toml, a project, a lock or a bundle")
+    add("what", nargs="*", metavar="WHAT", help="APP[extras][==version], a project, its URL, a file or a bundle")
     add("-r", "--requirement", action="extend", nargs="+", default=[], metavar="FILE", help="requirement files")
     add("--venv", metavar="DIR", help="where it goes (default: by name for an application, else ./.venv)")
     add("--checkout", metavar="DIR", help="your own clone of an application that runs from one")
@@ -85,7 +87,19 @@ def _without_replaced(typed: Sequence[str], options: Sequence[str]) -> Iterator[
 
 
 def _set_up(args: argparse.Namespace) -> int:
-    session = session_from(args)
+    session, words = session_from(args), list(args.what)
+    if not (words and is_repository(words[0])):
+        return _set_up_words(words, None, args, session)
+
+    from rocmenv.installables.repository import cloned, parse_repository  # noqa: PLC0415
+
+    repository = parse_repository(words[0])
+    with cloned(repository, session, dry_run=args.dry_run) as clone:
+        words[0] = f"{clone / repository.inside}{repository.extras}"
+        return _set_up_words(words, typed_path(f"{repository.name}/.venv"), args, session)
+
+
+def _set_up_words(words: list[str], default: Path | None, args: argparse.Namespace, session: Session) -> int:
     options = replace(
         options_from(args, session),
         python=args.python,
@@ -102,8 +116,8 @@ def _set_up(args: argparse.Namespace) -> int:
         from rocmenv.workflows.upgrade import upgrade_packages  # noqa: PLC0415
 
         return show_outcome(upgrade_packages(locate(args.venv), options, session), args, session)
-    request = parse_request(args.what, args.requirement, args.checkout, session)
-    link = typed_path(args.venv) if args.venv else default_link(request, session)
+    request = parse_request(words, args.requirement, args.checkout, session)
+    link = typed_path(args.venv) if args.venv else default or default_link(request, session)
     outcome = setup(request, link, options, session)
     if (error := outcome.error) and error.retry:
         hint, _ = _with_command(error.hint, args.typed, error.retry)

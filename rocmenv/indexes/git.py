@@ -46,6 +46,18 @@ def fetch_commit(url: str, ref: str, folder: Path, reporter: Reporter, mirrors: 
     return repository.git("rev-parse", "HEAD").split()[-1]
 
 
+def clone(url: str, ref: str, folder: Path, reporter: Reporter, mirrors: Mirrors = ()) -> None:
+    """Make an ordinary clone, with its history and its submodules, for the user to work in."""
+    repository = _Repository(url, ref, folder, reporter, mirrors)
+    folder.mkdir(parents=True)
+    repository.git("clone", "--", url, ".")
+    if ref and not any(git_output(folder, "rev-parse", "--verify", name) for name in (ref, f"origin/{ref}")):
+        ref = repository.fetch()
+    repository.git("checkout", "--quiet", ref or "HEAD", "--")
+    repository.git("submodule", "update", "--init", "--recursive")
+    repository.git("remote", "set-url", "--", "origin", url if "git@" in url else without_credentials(url))
+
+
 def current_commits(url: str, ref: str, reporter: Reporter, mirrors: Mirrors = ()) -> str:
     """What the ref stands for now, learnt without fetching it."""
     repository = _Repository(url, ref, None, reporter, mirrors)

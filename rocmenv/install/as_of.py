@@ -109,6 +109,10 @@ def _day_after(time: str) -> str:
     return f"{_parsed(time) + timedelta(days=1):{_FORMAT}}Z"
 
 
+def is_dated(package: Package) -> bool:
+    return any(file.upload_time for file in files_of(package))
+
+
 def newer_than(time: str, packages: Sequence[Package]) -> list[str]:
     """The packages from an index that are newer than the time, or of unknown age, with their versions."""
 

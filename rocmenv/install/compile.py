@@ -52,7 +52,8 @@ def compile_lock(target: TargetPython, resolution: Resolution, inputs: Inputs, c
 def _lock(target: TargetPython, resolution: Resolution, inputs: Inputs, *options: str) -> list[Package]:
     with scratch_folder() as scratch:
         output = scratch / "pylock.toml"
-        preferred = [{"name": name, "version": version} for name, version in inputs.preferences.items()]
+        versions = {**inputs.preferences, **resolution.recipe.preferred}
+        preferred = [{"name": name, "version": version} for name, version in versions.items()]
         output.write_text(lock_text(preferred), encoding="utf-8")
         _compile(target, resolution, inputs, scratch, "-o", output, *options)
         tables = tomli.loads(output.read_text(encoding="utf-8")).get("packages", [])

@@ -52,6 +52,7 @@ class Application(Installable):
         self.inputs = (*map(Path, self._profile.read_from), *self._origin.inputs)
         if isinstance(self._origin, PackageOrigin):
             self._origin.as_of, self.has_releases = goal.wishes.as_of, True
+        self.warnings = project.warnings if project else ()
         self.checkout, checkout = self._origin.checkout, self._origin.variant.checkout
         if self.checkout and checkout and (plugins := checkout.plugins):
             self.plugins = read_plugins(checkout, plugins, self.checkout, goal.drafts, session)

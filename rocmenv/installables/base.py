@@ -17,10 +17,12 @@ from rocmenv.indexes.releases import TorchBuild, torch_builds
 from rocmenv.installables.adopted import packed_from
 from rocmenv.installables.overrides import Overrides
 from rocmenv.installables.plugins import PluginNeeds
+from rocmenv.installables.preferences import preferred_first
 from rocmenv.installables.request import Goal
 from rocmenv.plan.candidates import rank_candidates
-from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest
+from rocmenv.plan.models import Candidate, Pythons, Release, RequirementSet, StackRequest, merge_requirements
 from rocmenv.plan.uncatalogued import uncatalogued_stacks
+from rocmenv.projects.project import Preferences, Project
 from rocmenv.session import Session
 from rocmenv.uv.pythons import can_fetch_python
 
@@ -31,6 +33,10 @@ class Installable:
     profile: Profile | None = None
     checkout: Path | None = None  # the application's own folder, which rocmenv never deletes
     has_releases = False  # --torch then chooses among them, and does not win over their pins
+    preferences = Preferences()
+    warnings: tuple[str, ...] = ()  # about its files
+    passed_over: tuple[Path, ...] = ()
+    _along: Project | None = None
     plugins: tuple[PluginNeeds, ...] = ()  # those that `with_plugins` has yet to choose from
     plugin_states: tuple[Plugin, ...] = ()
     plugin_files = ""  # a glob in the checkout
@@ -42,6 +48,18 @@ class Installable:
         self.goal = goal
         self.inputs = inputs  # files that were read; setup has work to do when one changes
         self._session, self._release, self._requirements = session, release, wanted
+
+    def take_along(self, others: Project) -> None:
+        """Install these too, as part of it."""
+        self._along, self.inputs = others, (*self.inputs, *others.inputs)
+        self.warnings = (*self.warnings, *others.warnings)
+
+    def with_wishes(self, wishes: StackRequest) -> "Installable":
+        """The same thing under other options, with no file read again."""
+        other = copy.copy(self)
+        other.goal = replace(self.goal, wishes=wishes)
+        vars(other).pop("overrides", None)
+        return other
 
     @cached_property
     def overrides(self) -> Overrides:
@@ -67,8 +85,8 @@ class Installable:
         if uncatalogued and (wishes.rocm or wishes.torch):
             more = uncatalogued_stacks(catalog, wishes, self._torch_builds, cpu=not goal.hardware.targets)
             catalog = catalog.with_parts(stacks=catalog.stacks + more)
-        releases = map((overrides or self.overrides).on_release, self.releases())
-        return self._rank(catalog, releases, wishes, available_pythons(goal.interpreters, session.config))
+        rank = partial(self._rank_as_asked, catalog, overrides or self.overrides)
+        return preferred_first(rank, wishes, self.preferences, catalog.stacks)
 
     def on_adopted(self, made: Candidate, venv: Path) -> Iterator[Candidate]:
         """The ways to install it on a stack that someone else installed, and so with that Python."""
@@ -76,8 +94,7 @@ class Installable:
         session.downloads.pack = partial(packed_from, venv)
         catalog = session.catalog.with_parts(stacks=(made.stack,))
         wishes = replace(goal.wishes, python=made.python, torch="", rocm="")
-        releases = map(self.overrides.on_release, self.releases())
-        return self._rank(catalog, releases, wishes, available_pythons(goal.interpreters, session.config))
+        return self._rank_as_asked(catalog, self.overrides, wishes)
 
     def releases(self) -> Iterable[Release]:
         return [self._release]
@@ -88,7 +105,8 @@ class Installable:
 
     def recipe(self, candidate: Candidate) -> RequirementSet:
         """Its requirements, with what the command line says about them."""
-        return replace(self.overrides.on_recipe(self.requirements(candidate)), as_of=self.goal.wishes.as_of)
+        whole = merge_requirements(self.requirements(candidate), *([self._along.recipe] if self._along else []))
+        return replace(self.overrides.on_recipe(whole), as_of=self.goal.wishes.as_of)
 
     def with_plugins(self, chosen: Sequence[PluginNeeds], states: tuple[Plugin, ...]) -> "Installable":
         """A copy whose requirements include these plug-ins'."""
@@ -98,6 +116,11 @@ class Installable:
 
     def prepare(self) -> None:
         """Put in place what the install needs. A dry run never gets here."""
+
+    def _rank_as_asked(self, catalog: Catalog, overrides: Overrides, wishes: StackRequest) -> Iterator[Candidate]:
+        more = self._along.release.requires_dist if self._along else ()
+        releases = (overrides.on_release(replace(it, requires_dist=it.requires_dist + more)) for it in self.releases())
+        return self._rank(catalog, releases, wishes, available_pythons(self.goal.interpreters, self._session.config))
 
     def _rank(
         self, catalog: Catalog, releases: Iterable[Release], wishes: StackRequest, pythons: Pythons

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.errors import UsageError
@@ -15,15 +16,23 @@ from rocmenv.installables.base import Installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.profile import own_extras
 from rocmenv.projects.code import code_folders
+from rocmenv.projects.folder import read_project, require_project
 from rocmenv.projects.frozen import frozen_lines
 from rocmenv.projects.project import Project
-from rocmenv.projects.pyproject import REQUIREMENTS_FILE, checkout_profile, is_project, package_profile
+from rocmenv.projects.pyproject import checkout_profile, is_project, package_profile
 from rocmenv.projects.reader import Reader, read_requirement_lines
 from rocmenv.projects.undeclared import with_undeclared
 from rocmenv.session import Session
 
 
 def open_installable(goal: Goal, session: Session) -> Installable:
+    installable = _open(goal, session)
+    if goal.request.also:
+        installable.take_along(read_requirement_lines(goal.request.also, session))
+    return installable
+
+
+def _open(goal: Goal, session: Session) -> Installable:
     request = goal.request
     if request.kind in ("application", "profile"):
         profile = find_profile(session.catalog.profiles, request.name or request.paths[0])
@@ -57,18 +66,19 @@ def _installable(project: Project, goal: Goal, session: Session) -> Installable:
     if not (recipe.requirements or recipe.projects or recipe.changes):
         summary = f"{project.release.name} lists nothing to install on this system."
         raise UsageError("no-requirements", summary, "Is it the right file, and is it complete?")
-    return Installable(goal, session, project.release, recipe, project.inputs)
+    installable = Installable(goal, session, project.release, recipe, project.inputs)
+    installable.preferences, installable.warnings = project.preferences, project.warnings
+    installable.passed_over = project.passed_over
+    return installable
 
 
 def read_folder(path: Path, extras: Iterable[str], session: Session) -> Project:
     """Read a project's folder. Extras that only its profile knows are passed on to the profile."""
-    if not is_project(path) and not (path / REQUIREMENTS_FILE).is_file():
-        summary = f"{path} has no pyproject.toml, setup.py or {REQUIREMENTS_FILE}."
-        raise UsageError("not-a-project", summary, "Give the project's top folder, or a requirements file with -r.")
+    require_project(path)
     wanted = tuple(sorted({canonicalize_name(extra) for extra in extras}))
     reader = Reader(session)
     metadata = reader.metadata(path.resolve())
     profile = package_profile(metadata.name, session.catalog.profiles)
     for_profile = set(own_extras(profile) if profile else ()) - set(metadata.extras)
-    reader.read_folder(metadata.folder, tuple(extra for extra in wanted if extra not in for_profile))
-    return reader.finish(metadata.name or metadata.folder.name, wanted)
+    passed_over = read_project(reader, metadata, tuple(extra for extra in wanted if extra not in for_profile), session)
+    return replace(reader.finish(metadata.name or metadata.folder.name, wanted), passed_over=passed_over)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.requirements import canonicalize_name
@@ -16,28 +17,68 @@ from rocmenv.environment.environment import Environment
 from rocmenv.environment.locate import named_path, typed_path
 from rocmenv.environment.receipt import Request
 from rocmenv.plan.models import Hardware, StackRequest
+from rocmenv.projects.formats import FORMS, format_of, lists_in
 from rocmenv.session import Session
 
 Kind = Literal["profile", "folder", "requirements", "lock"]
 
 _NAMED = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:\[([^\[\]]*)\])?\s*((?:[=<>!~]=|[<>]).*)?", re.ASCII)
 _WITH_EXTRAS = re.compile(r"(.+)\[([^\[\]]*)\]", re.DOTALL)
-_FORMS = "Give an application (`rocmenv profiles` lists them), a package, a project's folder, or -r FILE."
+_REPOSITORY = re.compile(r"(git\+)?([a-z]+://|[\w.-]+@[\w.-]+:(?!//))(?!.*\.(whl|zip|gz)(#|$))|(www\.)?github\.com/")
 BUNDLE_LOCK = "pylock.toml"
 # Packages may end in .py or .yaml, so such a word is a file only where there is one.
 _ALWAYS_FILES = (".toml", ".txt", ".in", ".yml", ".lock", ".cfg", ".ipynb")
-_UNREAD = {".py": "a script", ".ipynb": "a notebook", ".yml": "YAML", ".yaml": "YAML", ".lock": "another tool's lock"}
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
-def parse_request(typed: str | None, files: Sequence[str], checkout: str | None, session: Session) -> Request:
-    if (typed is None) == (not files):
-        raise UsageError("usage", "Name one thing to set up." if files else "Nothing was named to set up.", _FORMS)
-    own = str(_absolute(checkout)) if checkout else ""
-    if typed is None:
-        paths = tuple(_absolute(file) for file in files)
+def parse_request(words: Sequence[str], files: Sequence[str], checkout: str | None, session: Session) -> Request:
+    """Of several things, one is set up, with its profile if it has one, and the rest are taken along."""
+    own, paths = str(_absolute(checkout)) if checkout else "", tuple(map(_absolute, files))
+    if not words and len(paths) == 1 and format_of(paths[0]).role == "project":
+        return _parse_word(str(paths[0]), own, session)
+    if not (words or paths):
+        raise UsageError("usage", "Nothing was named to set up.", FORMS)
+    if not words:
         kind: Kind = "lock" if len(paths) == 1 and _is_lock(paths[0]) else "requirements"
         return _reject_needless_parts(Request(kind=kind, paths=tuple(map(str, paths)), checkout=own))
+    first, *others = sorted(words, key=lambda word: _precedence(word, session)) if words[1:] else words
+    request = _parse_word(first, own, session)
+    also = (*(_as_line(word, session) for word in others), *(f"-r {path}" for path in paths))
+    if also and request.kind == "lock":
+        raise UsageError("usage", "A lock is installed as it is.", "Set it up alone, and then use `rocmenv add`.")
+    return replace(request, also=also)
+
+
+def is_repository(word: str) -> bool:
+    return bool(_REPOSITORY.match(word.strip())) and not os.path.exists(word)
+
+
+def _precedence(word: str, session: Session) -> int:
+    """Lowest first: a path, a profile that installs something of its own, a plain name, and then anything else."""
+    named = _NAMED.fullmatch(word)
+    if not named or _means_a_path(named[1], session):
+        return 0 if os.path.exists(_absolute(word.partition("[")[0])) and not word.endswith(".whl") else 4
+    profile = session.catalog.profiles.get(named[1])
+    return 2 if not profile else 1 if profile.package or profile.checkout or profile.variants else 3 if named[3] else 2
+
+
+def _as_line(word: str, session: Session) -> str:
+    """A further word, as a line of a requirements file."""
+    named = _NAMED.fullmatch(word)
+    if named and not _means_a_path(named[1], session):
+        profile = session.catalog.profiles.get(named[1])
+        if profile and profile.checkout and not profile.package:
+            summary = f"{profile.name} runs from a checkout, so it cannot be taken along with something else."
+            raise UsageError("usage", summary, "Set up each on its own.")
+        return ((profile and profile.package) or named[1]) + word[named.end(1) :]
+    text, bracket, extras = (word, "", "") if os.path.exists(word) else word.partition("[")
+    if not os.path.exists(path := _absolute(text)):
+        return f"git+{word}" if word.startswith("https://github.com/") and word.count("/") == 4 else word
+    if path.is_dir():
+        return f"-e {path}{bracket}{extras}"
+    return str(path) if path.name.endswith((".whl", ".zip", ".tar.gz")) else f"-r {path}"
+
+
+def _parse_word(typed: str, own: str, session: Session) -> Request:
     named = _NAMED.fullmatch(typed)
     specifier = "".join(((named and named[3]) or "").split())
     if named and not _means_a_path(named[1], session):
@@ -64,21 +105,20 @@ def _means_a_path(name: str, session: Session) -> bool:
 
 
 def _is_installable(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("pyproject.toml", "setup.py", "requirements.txt", BUNDLE_LOCK))
+    has_metadata = any((folder / name).exists() for name in ("pyproject.toml", "setup.py", BUNDLE_LOCK))
+    return has_metadata or bool(lists_in(folder).every)
 
 
 def _classify(text: str) -> tuple[Kind, Path]:
     path = _absolute(text)
     if not text or not os.path.exists(path):
-        raise UsageError("unknown-application", f"{text!r} is neither a package's name nor a path that exists.", _FORMS)
+        raise UsageError("unknown-application", f"{text!r} is neither a package's name nor a path that exists.", FORMS)
     if path.is_dir() and (path / "setup.sh").exists() and (path / BUNDLE_LOCK).exists():
         path /= BUNDLE_LOCK
-    if path.is_dir() or path.name in _PROJECT_FILES:
+    if path.is_dir() or format_of(path).role == "project":
         return "folder", path if path.is_dir() else path.parent
     if _is_lock(path):
         return "lock", path
-    if what := _UNREAD.get(path.suffix.lower()):
-        raise UsageError("unread-format", f"{text} is {what}, from which rocmenv reads no requirements.", _FORMS)
     return "profile" if path.suffix.lower() == ".toml" else "requirements", path
 
 
@@ -108,7 +148,9 @@ def _extras(text: str | None) -> tuple[str, ...]:
 
 
 def default_link(request: Request, session: Session) -> Path:
-    """Where the environment goes without --venv: under the application's name, or else in .venv or an adopted venv."""
+    """Where the environment goes without --venv: under a lone application's name, or in .venv or an adopted venv."""
+    if request.also:
+        return typed_path(".venv")
     if request.kind == "application":
         # Only an alias needs its profile to be read.
         app = None if named_path(request.name).exists() else session.catalog.profiles.get(request.name)

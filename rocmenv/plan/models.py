@@ -104,6 +104,7 @@ class RequirementSet(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     changes: tuple[Change, ...] = ()
     unpinned: tuple[str, ...] = ()  # of torch and its companions, those for which any pin gives way to the stack's
+    preferred: dict[str, str] = {}  # package -> the version to take if it will do
     as_of: str = ""  # as in StackRequest
 
 

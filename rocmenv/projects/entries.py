@@ -202,7 +202,7 @@ def _without_egg(location: str) -> str:
 
 def _hint(written: str) -> str:
     if re.match(r"(name|channels|dependencies):|\[[\w.-]+\]$", written):
-        return "This is not a requirements file. For a pyproject.toml, pass its folder; conda's YAML is not read."
+        return "This is not a requirements file. For a pyproject.toml, pass its folder; conda's file must end in .yml."
     if re.fullmatch(r"[\w.-]+\s*=\s*\d[\w.*+]*", written):
         return "Pin a version with ==, not =."
     if re.match(r"\S+\s+\w", written):

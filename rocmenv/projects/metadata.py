@@ -1,10 +1,9 @@
 """What a project folder says about itself, whichever file or tool it uses."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
-
-from rocmenv.base.errors import UsageError
 
 Need = str | Path  # a requirement, or a file of them
 
@@ -71,16 +70,15 @@ class ProjectMetadata(Struct, frozen=True, kw_only=True):
         """Whether it has dependencies beyond its extras, which a backend's answer lists among the rest."""
         return any("extra ==" not in str(need) for need in self.dependencies)
 
-    def check_extras(self, extras: tuple[str, ...]) -> None:
-        for extra in extras:
-            if extra not in self.extras:
-                hint = f"It has: {', '.join(sorted(self.extras))}." if self.extras else "It has no extras."
-                raise UsageError("unknown-extra", f"{self.name or self.folder} has no extra {extra!r}.", hint)
-
     def expanded(self, requirement: str) -> str:
         """With Hatch's and PDM's names for the project's folder filled in."""
         uri = self.folder.as_uri()
         return requirement.replace("{root:uri}", uri).replace("file:///${PROJECT_ROOT}", uri)
+
+
+def unknown_extra_warning(package: str, extra: str, known: Iterable[str]) -> str:
+    listed = ", ".join(sorted(known))
+    return f"{package} has no extra [{extra}], so that adds nothing. It has {listed or 'none'}."
 
 
 def display_path(path: Path) -> str:

@@ -1,5 +1,6 @@
 """A project's files, translated: what the planner and the installer each need of them."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,10 +21,22 @@ from rocmenv.projects.translate import from_stack
 T = TypeVar("T")
 
 
+class Preferences(Struct, frozen=True, kw_only=True):
+    """What a project is known to work with. It gives way where no stack can have it."""
+
+    python: str = ""  # a range
+    python_from: str = ""  # for messages: that range, and the file that names it
+    versions: tuple[str, ...] = ()  # "name==1.2 ; marker"
+    lock: str = ""  # the file that they are from
+
+
 class Project(Struct, frozen=True, kw_only=True):
     release: Release
     recipe: RequirementSet
     inputs: tuple[Path, ...]  # every file that was read
+    preferences: Preferences = Preferences()
+    warnings: tuple[str, ...] = ()
+    passed_over: tuple[Path, ...] = ()  # its other lists of requirements
 
 
 @dataclass
@@ -41,6 +54,9 @@ class ProjectBuilder:
     pythons: list[str] = field(default_factory=list)  # version specifiers, all of which must hold
     changes: list[Change] = field(default_factory=list)
     inputs: list[Path] = field(default_factory=list)
+    preferences: Preferences = field(default_factory=Preferences)
+    commits: dict[str, str] = field(default_factory=dict)  # package -> the git URL that its lock has
+    warnings: list[str] = field(default_factory=list)
 
     def add(self, entry: ParsedRequirement, role: str) -> None:
         lists = {"requirements": self.requirements, "constraints": self.constraints, "overrides": self.overrides}
@@ -83,7 +99,13 @@ class ProjectBuilder:
             hashes=_hashes(requirements + constraints),
             changes=_distinct(self.changes),
         )
-        return Project(release=release, recipe=recipe, inputs=_distinct(self.inputs))
+        return Project(
+            release=release,
+            recipe=recipe,
+            inputs=_distinct(self.inputs),
+            preferences=self.preferences,
+            warnings=_distinct(self.warnings),
+        )
 
     def _wanted(self, entries: list[ParsedRequirement]) -> list[ParsedRequirement]:
         """The entries less the local projects, and with the overrides applied, of which the planner knows nothing."""
@@ -91,12 +113,21 @@ class ProjectBuilder:
         for entry in self.overrides:
             if entry.name and not entry.marker:
                 overrides.setdefault(entry.name, []).append(entry)
-        wanted = (entry for entry in entries if entry.name not in self.folders)
+        wanted = (self._at_commit(entry) for entry in entries if entry.name not in self.folders)
         return [
             replace(entry, specifier=override.specifier, url=override.url)
             for entry in wanted
             for override in overrides.get(entry.name, [entry])
         ]
+
+    def _at_commit(self, entry: ParsedRequirement) -> ParsedRequirement:
+        """The lock's commit, unless the project has since moved to another repository."""
+        locked = self.commits.get(entry.name, "")
+        return replace(entry, url=locked) if locked and _repository(locked) == _repository(entry.url) else entry
+
+
+def _repository(url: str) -> str:
+    return re.sub(r"(\.git)?(@[^/]*)?(#.*)?$", "", url, count=1)
 
 
 def _hashes(entries: Iterable[ParsedRequirement]) -> dict[str, tuple[str, ...]]:

@@ -14,9 +14,8 @@ from rocmenv.catalog.profile_schema import Profile
 from rocmenv.projects.metadata import BuildSystem, Index, Need, ProjectMetadata
 from rocmenv.projects.poetry import Poetry
 from rocmenv.projects.requirements_txt import excerpt, invalid
-from rocmenv.projects.uv_table import UvTable, sources_and_indexes
+from rocmenv.projects.uv_table import UvTable, sources_and_indexes, strings
 
-REQUIREMENTS_FILE = "requirements.txt"
 MAX_GROUPS = 200
 _SETUP_FILES = ("setup.py", "setup.cfg")
 _BUILD_IMPORT = re.compile(r"\b(?:setuptools|distutils|skbuild)\b")
@@ -103,8 +102,8 @@ def read_metadata(folder: Path) -> ProjectMetadata:
         sources=poetry.sources(folder) | sources,
         indexes=indexes + poetry.indexes() + file.tool.pdm.source,
         constraints=uv.constraint_dependencies,
-        overrides=_strings(uv.override_dependencies),
-        excludes=_strings(uv.exclude_dependencies),
+        overrides=strings(uv.override_dependencies),
+        excludes=strings(uv.exclude_dependencies),
         build_system=build_system,
         dynamic=dynamic,
         inputs=inputs,
@@ -116,10 +115,6 @@ def merge_extras(extras: Iterable[tuple[str, tuple[Need, ...]]]) -> dict[str, tu
     for name, needs in extras:
         result[canonicalize_name(name)] = result.get(canonicalize_name(name), ()) + needs
     return result
-
-
-def _strings(items: Iterable[object]) -> tuple[str, ...]:
-    return tuple(item for item in items if isinstance(item, str))
 
 
 def _is_package(file: _Pyproject, folder: Path) -> bool:
@@ -165,7 +160,7 @@ def _groups(file: _Pyproject, path: Path) -> Iterator[tuple[str, tuple[Need, ...
     groups = file.dependency_groups
     if len(groups) > MAX_GROUPS:
         raise invalid(str(path), f"over the limit of {MAX_GROUPS} dependency groups", "Is it the right file?")
-    own = {canonicalize_name(name): _strings(items) for name, items in groups.items()}
+    own = {canonicalize_name(name): strings(items) for name, items in groups.items()}
     try:
         # It sees only the includes: real groups hold forms, such as `-e ./lib`, that it would refuse.
         resolver = DependencyGroupResolver({name: [i for i in groups[name] if isinstance(i, dict)] for name in groups})

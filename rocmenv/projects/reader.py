@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
@@ -17,9 +18,18 @@ from rocmenv.catalog.rules import is_build_folder
 from rocmenv.plan.models import LocalProject
 from rocmenv.projects.backend import ask_backend, builds_in_isolation
 from rocmenv.projects.entries import ParsedRequirement, both, can_apply, for_extras, negated, parse_entry
-from rocmenv.projects.metadata import DependencySource, Index, Need, ProjectMetadata, display_path
+from rocmenv.projects.formats import format_of
+from rocmenv.projects.listing import Listing
+from rocmenv.projects.metadata import (
+    DependencySource,
+    Index,
+    Need,
+    ProjectMetadata,
+    display_path,
+    unknown_extra_warning,
+)
 from rocmenv.projects.project import Project, ProjectBuilder
-from rocmenv.projects.pyproject import REQUIREMENTS_FILE, is_project, read_metadata
+from rocmenv.projects.pyproject import is_project, read_metadata
 from rocmenv.projects.requirements_txt import (
     CondaPackage,
     Line,
@@ -71,7 +81,14 @@ class Reader:
 
     def read_file(self, path: Path, base: Path | None = None) -> None:
         path = path.absolute()
-        self._read_file(path, display_path(path), _Scope(bases=(base,) if base else _bases_for(path)))
+        kind, scope = format_of(path), _Scope(bases=(base,) if base else _bases_for(path))
+        if kind.module and (base or kind.role == "list"):
+            self._builder.inputs.append(path)
+            self._add_listing(import_module(f"rocmenv.projects.{kind.module}").read(path, self._session), path, scope)
+        elif kind.role == "project":
+            raise invalid(display_path(path), "this is not a list of requirements", "Give its project's folder.")
+        else:
+            self._read_file(path, display_path(path), scope)
 
     def read_lines(self, lines: Iterable[str], source: str, base: Path) -> None:
         self._read_text("\n".join(lines), source, base, _Scope(bases=(base,)))
@@ -83,12 +100,19 @@ class Reader:
         return self._metadata[folder]
 
     def read_folder(self, folder: Path, extras: tuple[str, ...]) -> None:
-        metadata, listed = self.metadata(folder), folder / REQUIREMENTS_FILE
-        metadata.check_extras(extras)
         entry = ParsedRequirement(where=display_path(folder), extras=extras, editable=True)
         self._add_folder(folder, entry, _Scope(bases=(folder,)))
-        if listed.is_file() and not metadata.states_dependencies:
-            self.read_file(listed, folder)
+
+    def warn(self, text: str) -> None:
+        self._builder.warnings.append(text)
+
+    @property
+    def inputs(self) -> list[Path]:
+        return self._builder.inputs
+
+    @property
+    def names(self) -> set[str]:
+        return {entry.name for entry in self._builder.requirements}
 
     def finish(self, name: str, extras: tuple[str, ...] = ()) -> Project:
         # The list grows as it is walked. A local project may be asked for by name, with extras, before its own line.
@@ -114,6 +138,23 @@ class Reader:
             self._builder.inputs.append(path)
             self._read_text(read_text(path), display_path(path), path.parent, inner)
 
+    def _add_listing(self, listing: Listing, path: Path, scope: _Scope) -> None:
+        builder, where = self._builder, display_path(path)
+        builder.changes += listing.changes
+        builder.warnings += listing.warnings
+        builder.commits |= listing.commits
+        if listing.python:
+            named = f"{where}'s {listing.python.removeprefix('==').removesuffix('.*')}"
+            builder.preferences = replace(builder.preferences, python=listing.python, python_from=named)
+        if listing.versions:
+            builder.preferences = replace(builder.preferences, versions=listing.versions, lock=where)
+        scope = replace(scope, bases=(path.parent, *scope.bases), owner=listing.metadata, trail=(path,))
+        if metadata := listing.metadata:
+            self._register(metadata, ParsedRequirement(where=where), scope)
+            self._add_needs(metadata.dependencies, metadata, scope)
+        for line in listing.lines:
+            self._read_line(line, path.parent, scope)
+
     def _read_text(self, text: str, source: str, folder: Path, scope: _Scope) -> None:
         self._characters += len(text)
         if self._characters > MAX_CHARACTERS:
@@ -136,7 +177,11 @@ class Reader:
                 self._add(parse_entry(value, line.where, editable=True), scope)
             elif name in ("--requirement", "--constraint"):
                 inner = replace(scope, role="constraints") if name == "--constraint" else scope
-                self._read_file(_nested_file(value, line.where, (folder, *scope.bases)), line.where, inner)
+                path = _nested_file(value, line.where, (folder, *scope.bases))
+                if scope.trail or name == "--constraint":
+                    self._read_file(path, line.where, inner)
+                else:  # on the command line, it may have any format
+                    self.read_file(path)
 
     def _add_index(self, index: Index, where: str, scope: _Scope) -> None:
         # One that is left out anyway needs no token.
@@ -197,6 +242,7 @@ class Reader:
         extras = tuple(extra for extra in entry.extras if extra in metadata.extras)
         for extra in sorted({*entry.extras} - {*extras}):
             self._builder.leave_out(f"{metadata.name}[{extra}]", "the project has no such extra", entry.where)
+            self.warn(unknown_extra_warning(metadata.name or folder.name, extra, metadata.extras))
         inner = _Scope(bases=(folder,), marker=entry.marker, owner=metadata, extras=extras, trail=scope.trail)
         if entered := self._enter(folder, entry.where, inner, extras):
             if folder not in self._registered:
@@ -254,7 +300,7 @@ def _existing_paths(written: str, bases: tuple[Path, ...]) -> list[Path]:
 def _nested_file(written: str, where: str, bases: tuple[Path, ...]) -> Path:
     if written.startswith(("http://", "https://")):
         raise invalid(where, f"{excerpt(written)} is not a local file", "Download it, and give its path there.")
-    found = _existing_paths(expand_variables(written, where).removeprefix("file://"), bases)
+    found = _existing_paths(re.sub("^file:(//)?", "", expand_variables(written, where)), bases)
     if not found or not found[0].is_file():
         raise invalid(where, f"there is no file {excerpt(written)}", "Its path starts from the file that names it.")
     return found[0]

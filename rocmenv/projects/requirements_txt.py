@@ -29,7 +29,7 @@ _QUOTED = re.compile(r"""(["'])(.*)\1""")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _USERINFO = re.compile(r"(?<=://)[^/\s]+@")
 # What a web page or a word processor leaves in pasted text.
-_PASTED = str.maketrans("\u00a0\u2018\u2019\u201c\u201d", " ''\"\"", "\ufeff\u200b")
+PASTED = str.maketrans("\u00a0\u2018\u2019\u201c\u201d", " ''\"\"", "\ufeff\u200b")
 
 _CONDA_LINE = re.compile(r"(\w[\w.+-]*)=(\w[\w.+!]*)=(\w[\w.+]*)")
 _PYTHON_BUILD = re.compile(r"(?:^|[\d_]|cpu|gpu|mkl)py[\dh_]|^pypi_|^py$")
@@ -87,7 +87,7 @@ def _logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     first = 0
     for number, line in enumerate([*lines, ""], start=1):
-        text = _COMMENT.sub("", line.translate(_PASTED)).rstrip()
+        text = _COMMENT.sub("", line.translate(PASTED)).rstrip()
         first = first if parts else number
         parts.append(text.removesuffix("\\"))
         if not text.endswith("\\"):
@@ -130,6 +130,11 @@ class CondaPackage(Struct, frozen=True):
     is_python_package: bool
 
 
+def is_python_build(build: str) -> bool:
+    """Whether conda's build string is that of a Python package."""
+    return bool(_PYTHON_BUILD.search(build))
+
+
 def conda_package(line: str) -> CondaPackage | None:
     match = _CONDA_LINE.fullmatch(line)
-    return CondaPackage(match[1], match[2], bool(_PYTHON_BUILD.search(match[3]))) if match else None
+    return CondaPackage(match[1], match[2], is_python_build(match[3])) if match else None

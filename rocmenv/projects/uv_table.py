@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,10 @@ class UvTable(Struct, frozen=True, kw_only=True, rename="kebab"):
         )
 
 
+def strings(items: Iterable[object]) -> tuple[str, ...]:
+    return tuple(item for item in items if isinstance(item, str))
+
+
 class _Name(Struct, frozen=True):
     name: str = ""
 
@@ -61,7 +66,7 @@ def sources_and_indexes(
     """The project's own, over those of the workspace that it belongs to."""
     root, root_table = _workspace_root(folder, table)
     members = _members(root, root_table)
-    sources = _sources(root, root_table, members) | _sources(folder, table, members)
+    sources = own_sources(root, root_table, members) | own_sources(folder, table, members)
     return sources, tuple(dict.fromkeys(table.indexes() + root_table.indexes()))
 
 
@@ -95,7 +100,7 @@ def _members(root: Path, table: UvTable) -> dict[str, Path]:
     return {canonicalize_name(_neighbour(folder).project.name): folder for folder in folders}
 
 
-def _sources(folder: Path, table: UvTable, members: dict[str, Path]) -> dict[str, tuple[DependencySource, ...]]:
+def own_sources(folder: Path, table: UvTable, members: dict[str, Path]) -> dict[str, tuple[DependencySource, ...]]:
     def anchored(name: str, source: DependencySource) -> DependencySource:
         if not source.workspace:
             return replace(source, path=source.path and str(folder / source.path))

@@ -21,6 +21,7 @@ from rocmenv.install.search import Search
 from rocmenv.installables.additions import names_in
 from rocmenv.installables.base import Installable, Recorded
 from rocmenv.installables.installed import Kept, direct_names, has_credentials, record_additions, users_packages
+from rocmenv.installables.preferences import locked_versions
 from rocmenv.installables.project import open_installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.bitsandbytes import BITSANDBYTES, rerouted
@@ -29,6 +30,7 @@ from rocmenv.plan.notes import rule_notes
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_interpreter, installed_pythons, python_version
 from rocmenv.workflows.checking import with_catalog_settings
+from rocmenv.workflows.departures import departures
 from rocmenv.workflows.plugins import resolve_with_plugins
 from rocmenv.workflows.readiness import Readiness, host_warnings
 from rocmenv.workflows.result import difference_between
@@ -47,7 +49,8 @@ from rocmenv.workflows.state import (
     wsl_variables,
 )
 from rocmenv.workflows.transaction import Proposal
-from rocmenv.workflows.wishes import as_of_warnings, require_additions_met, settled_wishes, with_way_out
+from rocmenv.workflows.way_out import with_way_out
+from rocmenv.workflows.wishes import require_additions_met, settled_wishes
 
 
 def resolve_request(
@@ -71,7 +74,12 @@ def resolve_request(
         candidates = _candidates(installable, staying)
         return resolve_installable(installable, candidates, environment, options, session, warnings)
     except RocmenvError as error:
-        raise with_way_out(error, installable, session) from None
+        attempt = partial(_attempt, environment, replace(options, dry_run=True), session)
+        raise with_way_out(error, installable, attempt, session) from None
+
+
+def _attempt(environment: Environment, options: SetupOptions, session: Session, installable: Installable) -> None:
+    resolve_installable(installable, _candidates(installable, None), environment, options, session)
 
 
 def resolve_recorded(
@@ -133,6 +141,7 @@ def resolve_installable(
     def requirements(candidate: Candidate) -> RequirementSet:
         kept = kept_on(candidate.python)
         whole = merge_requirements(installable.recipe(candidate), kept.added, adding, kept.recipe, asked)
+        whole = replace(whole, preferred=locked_versions(installable.preferences, candidate.python))
         return with_own_wheels(whole, candidate, session.reporter)
 
     def with_torch(wanted: str) -> Iterator[Candidate]:
@@ -170,7 +179,7 @@ def resolve_installable(
     return Proposal(
         resolution=resolution,
         receipt=receipt,
-        warnings=(*warnings, *readiness.warnings(resolution), *as_of_warnings(resolution)),
+        warnings=(*warnings, *readiness.warnings(resolution), *departures(installable, resolution, adding, session)),
         prepare=installable.prepare,
         again=frozenset({*kept.again, *direct_names(adding)}),
         refresh=options.repair or not isinstance(installable, Recorded),

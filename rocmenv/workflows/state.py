@@ -64,6 +64,8 @@ def satisfies_request(receipt: Receipt, request: Request) -> bool:
     made = receipt.request
     if (made.kind, made.paths) != (request.kind, request.paths) or request.checkout not in ("", made.checkout):
         return False
+    if not set(request.also) <= set(made.also):
+        return False
     same_name = request.name.lower() in (made.name.lower(), receipt.app, receipt.candidate.release.name)
     return (same_name or not request.name) and set(request.extras) <= set(made.extras) and _in_range(receipt, request)
 

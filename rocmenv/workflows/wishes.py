@@ -1,23 +1,22 @@
-"""--override and --as-of: what they stand for, what they lead to, and which of them would get past a failure."""
+"""What --override and --as-of stand for."""
 
-from collections.abc import Iterator
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.platform import PLATFORM
-from rocmenv.base.requirements import distance, name_of, named_version, numbers, parse_requirements, version_matches
+from rocmenv.base.requirements import name_of, parse_requirements, version_matches
 from rocmenv.environment.receipt import Request
 from rocmenv.indexes.git import git_output
-from rocmenv.install.as_of import newer_than
 from rocmenv.install.resolution import Resolution
-from rocmenv.installables.base import Installable
-from rocmenv.installables.overrides import TORCH_AND_COMPANIONS, Overrides, checked_override
+from rocmenv.installables.overrides import checked_override
 from rocmenv.plan.models import RequirementSet, StackRequest
 from rocmenv.session import Session
 from rocmenv.workflows.state import COMMIT
+
+_OLD = timedelta(days=365)
 
 
 def settled_wishes(wishes: StackRequest, request: Request, session: Session) -> StackRequest:
@@ -39,13 +38,10 @@ def commit_time(request: Request) -> str:
     return ""
 
 
-def as_of_warnings(resolution: Resolution) -> Iterator[str]:
-    time = resolution.recipe.as_of
-    if time and (newer := newer_than(time, resolution.locked)):
-        yield (
-            f"Packages are as of {time[:10]}, but for these, of which the stack, a requirement or Python "
-            f"{resolution.candidate.python} needs a later release, or whose index gives no dates: {', '.join(newer)}."
-        )
+def old_commit_time(request: Request) -> str:
+    """The time of the project's commit, if that is so long ago that today's packages may well break it."""
+    time = commit_time(request)
+    return time if time < f"{datetime.now(timezone.utc) - _OLD:%Y-%m-%d}" else ""
 
 
 def require_additions_met(adding: RequirementSet, resolution: Resolution) -> None:
@@ -58,30 +54,3 @@ def require_additions_met(adding: RequirementSet, resolution: Resolution) -> Non
         if version and applies and not version_matches(version, str(need.specifier)):
             hint = f"To change it, run the environment's `rocmenv setup` command with --override '{need}'."
             raise RocmenvError("overridden", f"{need} cannot be added: {held[need.name]} overrides it.", hint)
-
-
-def with_way_out(error: RocmenvError, installable: Installable, session: Session) -> RocmenvError:
-    """The error, with the options that get past it if a pin on torch is its cause."""
-    if error.id != "no-stack" or installable.goal.wishes.torch:
-        return error
-    needs = parse_requirements(next(iter(installable.releases())).requires_dist)
-    pins = {need.name: named_version(str(need.specifier)) for need in needs if need.name in TORCH_AND_COMPANIONS}
-    if any(pins.values()) and (torch := _nearest_torch(pins, installable, session)):
-        error.retry = ("--override", f"torch=={torch}") if installable.has_releases else ("--torch", torch)
-        error.hint = f"The nearest that does is torch {torch}, which can take the place of the pin."
-    return error
-
-
-def _nearest_torch(pins: dict[str, str], installable: Installable, session: Session) -> str:
-    """Of the releases of torch on which it could be planned, the one closest to the pinned versions."""
-    wishes, pins = installable.goal.wishes, {name: pins[name] for name in TORCH_AND_COMPANIONS if pins.get(name)}
-    newest_first = sorted(session.catalog.stacks, key=lambda stack: numbers(stack.torch), reverse=True)
-    by_distance = sorted(newest_first, key=lambda it: [distance(it.versions.get(n, ""), pins[n]) for n in pins])
-    for torch in dict.fromkeys(stack.torch for stack in by_distance):
-        tried = replace(wishes, torch=torch)
-        try:
-            next(installable.candidates(tried, overrides=Overrides(tried, torch_wins=True)))
-        except RocmenvError:
-            continue
-        return torch
-    return ""

@@ -36,6 +36,18 @@ def test_a_pin_with_no_build_for_the_card_has_a_hint_that_works_and_is_remembere
     assert versions(run("add", "wants-xformers", "--dry-run"))["torch"] == versions(made)["torch"]
 
 
+def test_the_hint_gets_past_every_stale_pin_at_once(run, index, write, eras):
+    index.add("arrays", "1.0", tag="cp38-cp38-manylinux_2_17_x86_64", uploaded="2020-01-01")
+    for version in ("1.5", "2.0"):
+        index.add("arrays", version, uploaded="2022-01-01")
+    index.add("strict", requires=["plain>=2"], uploaded="2022-01-01")
+    write("requirements.txt", "torch==1.7.0\narrays==1.0\nplain==1.0\nstrict\nmodels\n")
+    commit(".", "2023-10-01T10:00:00Z")
+    command = pasted(run("setup", ".", *PLAN, exits=1))
+    assert " ".join(command).endswith("--as-of commit --override arrays==1.5 --override plain>=2")
+    assert versions(run(*command)).items() >= {"arrays": "1.5", "plain": "2.0", "models": "4.33"}.items()
+
+
 def test_a_terminal_is_offered_the_way_out(index, write):
     write("requirements.txt", OLD_PINS)
     command = Rocmenv(Path.cwd()).command("setup", "-r", "requirements.txt", "--python", PYTHON, *PLAN)
@@ -88,7 +100,9 @@ def test_as_of_commit_takes_the_packages_of_then_and_todays_stack(run, write, er
     write("requirements.txt", "torch>=2.1\nmodels>=4.33\n")
     commit(".", "2023-10-01T10:00:00+02:00")
     setup = ("setup", "-r", "requirements.txt")
-    today = versions(run(*setup, *PLAN))
+    planned = run(*setup, *PLAN)
+    today = versions(planned)
+    assert "never met models 5.0. If it fails with them, add `--as-of commit`" in str(planned["warnings"])
     made = run(*setup, "--as-of", "commit", *INSTALL)
     then = versions(made)
     assert (today["models"], then["models"], then["server"]) == ("5.0", "4.33", "4.33")
