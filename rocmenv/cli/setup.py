@@ -1,7 +1,6 @@
 """rocmenv setup"""
 
 import argparse
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
@@ -10,6 +9,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError
 from rocmenv.cli.console import confirm, tell
 from rocmenv.cli.options import add_source_options, add_yes_option, session_from
@@ -73,7 +73,7 @@ def execute(args: argparse.Namespace) -> int:
 def _with_command(hint: str, typed: Sequence[str], options: Sequence[str]) -> tuple[str, list[str]]:
     """The hint, ending in the typed command with these options, and that command's words."""
     words = [*_without_replaced(typed, options), *options]
-    return f"{hint} Run:\n  {shlex.join(['rocmenv', *words])}", words
+    return f"{hint} Run:\n  {shell.join(['rocmenv', *words])}", words
 
 
 def _without_replaced(typed: Sequence[str], options: Sequence[str]) -> Iterator[str]:
@@ -112,7 +112,7 @@ def _set_up_words(words: list[str], default: Path | None, args: argparse.Namespa
         as_of=args.as_of,
         upgrade=args.upgrade,
     )
-    if args.upgrade and args.what is None and not (args.requirement or args.checkout):
+    if args.upgrade and not (words or args.requirement or args.checkout):
         from rocmenv.workflows.upgrade import upgrade_packages  # noqa: PLC0415
 
         return show_outcome(upgrade_packages(locate(args.venv), options, session), args, session)

@@ -26,7 +26,8 @@ from rocmenv.session import Session
 MAX_ENTRIES = 5000
 
 _SPEC = re.compile(
-    r"(?:\S*::)?(?P<name>\w[\w.+-]*) *(?P<version>[\w.*+!,|<>=~]*?)(?:(?<=[\w*])[= ](?P<build>[\w.*+]+))?"
+    r"(?:\S*::)?(?P<name>\w[\w.+-]*)"
+    r"(?:(?=[ <>=!~]) ?(?P<version>[\w.*+!,|<>=~]*?[\w*])(?:[= ](?P<build>[\w.*+]+))?)?"
     r"(?: *\[(?P<keys>[^\]]*)\])?",
     re.ASCII,
 )
@@ -112,7 +113,7 @@ def _parse(text: str, where: str) -> _Spec:
     if not found:
         raise invalid(where, f"{excerpt(text)} is not a conda package", "Write it as name=1.2, or put it under `pip:`.")
     key = _VERSION_KEY.search(found["keys"] or "")
-    version = "".join(key.groups("")) if key else found["version"]
+    version = "".join(key.groups("")) if key else found["version"] or ""
     return _Spec(where, found["name"].lower(), _specifier(version), found["build"] or "")
 
 

@@ -162,7 +162,7 @@ def resolve_installable(
         require=readiness.require,
         chosen=chosen,
         mends=installable.profile is None and not options.repair,
-        wants_newest=not goal.wishes.as_of,
+        wants_newest=not (goal.wishes.as_of or installable.preferences.versions),
     )
     resolution = search.resolve_first(
         candidates, requirements, with_torch if rerank and not goal.wishes.torch else None

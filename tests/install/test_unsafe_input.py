@@ -26,7 +26,7 @@ def no_known_tokens(monkeypatch):
     monkeypatch.setattr("rocmenv.base.credentials._path_tokens", set())
 
 
-@pytest.mark.parametrize("name", ["train.py", "environment.yml", "environment.yaml", "uv.lock", "notes.ipynb"])
+@pytest.mark.parametrize("name", ["train.py", "environment.yml", "environment.yaml", "pixi.lock", "notes.ipynb"])
 def test_a_file_that_cannot_be_read_is_not_looked_up_by_its_name(rocmenv, index, name):
     (rocmenv.cwd / name).write_text("plain\n")
     assert rocmenv.json("setup", name, *PLAN, status=2)["error"]["id"] == "unread-format"
