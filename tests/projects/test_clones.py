@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from rocmenv.base.errors import UsageError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.plan.models import StackRequest
@@ -40,8 +39,7 @@ def test_an_axolotl_clone_is_installed_from_its_folder_with_axolotl_s_checks(wri
 def test_extras_may_be_the_project_s_or_the_profile_s(write, context):
     folder = write("a/pyproject.toml", PACKAGE.format("tool")).parent
     assert best_recipe(open_folder(folder, ("own", "fast"), context)).requirements == ("torch", "peft", "speedup")
-    with pytest.raises(UsageError, match="no extra 'slow'"):
-        open_folder(folder, ("slow",), context)
+    assert "no extra [slow]" in open_folder(folder, ("slow",), context).warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -51,9 +51,8 @@ def test_extras_and_groups(read_project, extras, added):
 
 
 def test_an_unknown_extra_lists_the_real_ones(read_project):
-    with pytest.raises(UsageError, match="no extra 'trian'") as raised:
-        read_project(APP, ["trian"])
-    assert "all, dev, fast-attn, lint, train" in raised.value.hint
+    (warning,) = read_project(APP, ["trian"]).warnings
+    assert "no extra [trian]" in warning and "all, dev, fast-attn, lint, train" in warning
 
 
 def test_a_project_s_own_stale_reference_to_an_extra_is_passed_over_as_pip_does(read_project):
