@@ -3,10 +3,11 @@
 import contextlib
 import fcntl
 import os
+import re
 import shlex
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 KILLED = -int(signal.SIGKILL)  # the exit status of a process that `kill_tree` ended
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 SHARES_FILES = True  # whether environments may share large binaries by hard links
+PYTHON_FOLDER = "bin"  # where an installation of Python has its interpreter
 _FICLONE = 0x40049409
 
 # Locks.
@@ -100,6 +102,23 @@ def file_url_path(host: str, path: str) -> str:
 def usable_folder(folder: Path) -> Path:
     """The folder for named environments, given the usual one."""
     return folder
+
+
+# Pythons.
+
+
+def pythons_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    """The interpreters in a folder, each with its minor version, as far as names tell."""
+    for path in sorted(folder.glob("python3.*")) if os.access(folder, os.R_OK | os.X_OK) else ():
+        # Under its plain name, a free-threaded Python would be given the wrong wheels.
+        is_alias = os.path.exists(f"{path}t") and path.exists() and path.samefile(f"{path}t")
+        if (match := re.fullmatch(r"python(3\.\d+t?)", path.name)) and not is_alias:
+            yield match[1], path
+
+
+def registered_pythons() -> Iterator[Path]:
+    """The folders of the Pythons that the system lists, on PATH or not."""
+    return iter(())
 
 
 # Processes.

@@ -42,6 +42,20 @@ class Venv(Struct, frozen=True):
             return self.path / "python.exe"
         return self.program("python")
 
+    @property
+    def has_launcher(self) -> bool:
+        """On Windows, `python` is a small program that starts the interpreter which pyvenv.cfg names."""
+        return SYSTEM == "windows" and self.is_venv
+
+    @property
+    def interpreter(self) -> Path:
+        """The program that really runs, or a link to it."""
+        if not self.has_launcher:
+            return self.python
+        free_threaded = next((path.name for path in self.scripts.glob("python3.*t.exe")), "")
+        named = (Path(self.setting("home"), name) for name in (free_threaded, "python.exe") if name)
+        return next(filter(Path.exists, named), Path(self.setting("home"), "python.exe"))
+
     def program(self, name: str) -> Path:
         """Where a console script of this name lies."""
         return self.scripts / f"{name}{_LAYOUT.suffix}"

@@ -12,7 +12,8 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+import winreg
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import wintypes
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -27,6 +28,7 @@ ENDING_SIGNALS = (signal.SIGTERM, signal.SIGBREAK)
 # Links share one read-only flag, which must be off to delete any of them. And a library that one environment has
 # loaded could not be deleted from another.
 SHARES_FILES = False
+PYTHON_FOLDER = ""
 
 _MARKER = ".lock"  # uv keeps this empty file in each venv. A folder is in use while a process has it open.
 _LONGEST_ENVS_FOLDER = 50  # leaves room for a name within the 78 characters that ROCm's deepest files allow
@@ -186,6 +188,40 @@ def _check(result: int, filename: str | None = None) -> int:
         number = ctypes.get_last_error()
         raise OSError(None, ctypes.FormatError(number), filename, number)
     return result
+
+
+# Pythons.
+
+
+def pythons_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    """The library's name has the version. The Store's python.exe has none beside it, and only opens the Store."""
+    for library in sorted(folder.glob("python3[0-9]*.dll")) if os.path.isdir(folder) else ():
+        if match := re.fullmatch(r"python3(\d+t?)\.dll", library.name.lower()):
+            path = folder / (f"python3.{match[1]}.exe" if match[1].endswith("t") else "python.exe")
+            if _is_for_x64(path):
+                yield f"3.{match[1]}", path
+
+
+def _is_for_x64(program: Path) -> bool:
+    """ROCm has no wheels for the 32-bit Python, which looks the same from outside."""
+    with contextlib.suppress(OSError), program.open("rb") as file:
+        return b"PE\0\0\x64\x86" in file.read(1024)
+    return False
+
+
+def registered_pythons() -> Iterator[Path]:
+    """PEP 514's list. python.org's installer leaves PATH alone."""
+    for root in (winreg.HKEY_CURRENT_USER, winreg.HKEY_LOCAL_MACHINE):
+        for company in _subkeys(root, r"Software\Python"):
+            for tag in _subkeys(root, company):
+                with contextlib.suppress(OSError):
+                    yield Path(winreg.QueryValue(root, rf"{tag}\InstallPath"))
+
+
+def _subkeys(root: int, name: str) -> list[str]:
+    with contextlib.suppress(OSError), winreg.OpenKey(root, name) as key:
+        return [rf"{name}\{winreg.EnumKey(key, index)}" for index in range(winreg.QueryInfoKey(key)[0])]
+    return []
 
 
 # Processes.

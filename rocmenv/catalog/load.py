@@ -12,7 +12,9 @@ from rocmenv.base.requirements import glob_matches, is_requirement, is_specifier
 from rocmenv.base.text import convert, read_toml
 
 T = TypeVar("T")
-SHIPPED = Path(__file__).parent.parent / "profiles"
+_PACKAGE = Path(__file__).parent.parent
+# A wheel has the catalog inside the package, and a checkout beside it.
+SHIPPED = _PACKAGE / "profiles" if (_PACKAGE / "profiles").is_dir() else _PACKAGE.parent / "profiles"
 SHIPPED_FOR = {"linux": (SHIPPED,), "windows": (SHIPPED, SHIPPED / "windows")}
 
 _NUMBER = r"\d{1,4}(\.\d{1,4}){1,3}"

@@ -2,7 +2,6 @@
 
 import argparse
 import atexit
-import errno
 import gc
 import io
 import os
@@ -13,7 +12,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from rocmenv import __version__
-from rocmenv.base.errors import RocmenvError, UsageError, disk_full
+from rocmenv.base.errors import RocmenvError, UsageError, from_os_error
 from rocmenv.base.log import LOG
 from rocmenv.base.native import native
 from rocmenv.cli.console import SCREEN, show_error
@@ -70,13 +69,6 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(arguments or ["--help"], argparse.Namespace(typed=tuple(arguments)))
 
 
-def _from_os_error(error: OSError) -> RocmenvError:
-    where = f": {error.filename}" if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return disk_full(f"The disk is full{where}.")
-    return RocmenvError("os-error", f"{error.strerror or error}{where}.", "Check that path and its permissions.")
-
-
 def _exit_on_signal(number: int, frame: object) -> NoReturn:
     raise SystemExit(128 + number)
 
@@ -111,7 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (RocmenvError, OSError) as caught:
-        error = caught if isinstance(caught, RocmenvError) else _from_os_error(caught)
+        error = caught if isinstance(caught, RocmenvError) else from_os_error(caught)
         show_error(error, as_json="--json" in arguments and arguments[0] not in ("run", "start"))
         return error.exit_code
     except Exception:

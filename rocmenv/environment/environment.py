@@ -6,12 +6,12 @@ project/.rocmenv/.venv/replaced-3/
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.locking import locked
+from rocmenv.base.native import native
 from rocmenv.base.results import Reporter
 from rocmenv.base.venv import Venv
 from rocmenv.environment import journal
@@ -43,7 +43,7 @@ def _is_cut_off(path: Path) -> bool:
     if os.path.islink(path):
         return False
     is_shut = os.path.isdir(path) and not os.access(path.parent, os.W_OK)
-    return is_shut or os.path.islink(beside) or is_mount(beside) or is_mount(path)
+    return is_shut or native.is_link(beside) or is_mount(beside) or is_mount(path)
 
 
 class Environment:
@@ -101,7 +101,7 @@ class Environment:
                 pass
 
     def _announced(self) -> list[Path]:
-        return [site / journal.NOTICE for site in self.venv.sites if (site / journal.NOTICE).exists()]
+        return [site / journal.NOTICE for site in self.venv.sites if journal.is_posted(site / journal.NOTICE)]
 
     def _recover(self) -> None:
         for link in self.store.glob("[0-9]*.aside"):  # of format 1, where `exchange` takes three steps
@@ -110,17 +110,17 @@ class Environment:
             if self._announced():
                 journal.finish(str(record))
             elif not (record / journal.FILES).exists():  # its change never began
-                shutil.rmtree(record)
+                native.remove_tree(record)
         for folder in self.store.parent.glob(f"{STAGE_PREFIX}*"):
             if self.stage_in(folder).exists():
-                shutil.rmtree(folder, ignore_errors=True)
+                native.remove_tree(folder, ignore_errors=True)
 
     def require_free(self) -> None:
         """Refuse a path that holds anything but an environment of rocmenv's."""
         path = self.path
         if self.is_managed or not os.path.lexists(path):
             return
-        if path.is_dir() and not path.is_symlink() and not _holds_files(path):
+        if path.is_dir() and not native.is_link(path) and not _holds_files(path):
             return
         hint = "Choose another path with --venv."
         if self.venv.is_venv:
@@ -138,4 +138,4 @@ def _number(record: Path) -> int:
 def _holds_files(path: Path) -> bool:
     with os.scandir(path) as entries:
         others = [entry for entry in entries if entry.name not in (STORE_NAME, "lost+found")]
-    return any(not entry.is_dir(follow_symlinks=False) or _holds_files(Path(entry)) for entry in others)
+    return any(not entry.is_dir() or native.is_link(entry.path) or _holds_files(Path(entry)) for entry in others)

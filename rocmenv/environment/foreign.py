@@ -14,6 +14,6 @@ def takeover_hint(venv: Path) -> str:
     if not any(found.name == "torch" for found in installed):
         return ""
     torch = read_torch(Venv(venv).site_packages, installed)  # None for a checkout, which only adopt looks into
-    if Venv(venv).python.exists() and (torch is None or (torch.hip and not torch.damage)):
+    if Venv(venv).interpreter.exists() and (torch is None or (torch.hip and not torch.damage)):
         return f"`rocmenv adopt {name}` takes over that venv as it is."
     return f"`rocmenv doctor {name} --fix` makes that venv a working ROCm one, and takes it over."

@@ -4,14 +4,13 @@ import os
 import re
 from pathlib import Path
 from typing import Literal
-from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct
 
 from rocmenv.base.credentials import scrubbed
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.files import replace_file
+from rocmenv.base.files import replace_file, url_path
 from rocmenv.base.requirements import canonicalize_name
 from rocmenv.base.results import Change, Check, Framework, Note
 from rocmenv.base.venv import Venv
@@ -135,7 +134,7 @@ def read_receipt(venv: Path) -> Receipt | None:
         if header.format > FORMAT:
             raise RocmenvError("newer-format", f"{venv} was made by a newer rocmenv.", "Upgrade rocmenv.")
         content = msgspec.json.decode(data)
-        if header.path.startswith("/") and Path(header.path) != venv.resolve():
+        if os.path.isabs(header.path) and Path(header.path) != venv.resolve():
             content = relocate_paths(content, Path(header.path), venv.resolve())
         return msgspec.convert(content, Receipt)
     except (FileNotFoundError, NotADirectoryError):
@@ -160,11 +159,11 @@ def relocate_paths(value: object, built_at: Path, venv: Path) -> object:
         return str(moved) if moved and os.path.exists(moved) else word
 
     def url(match: re.Match[str]) -> str:
-        place = unquote(match[1])
+        place = str(url_path(match[0]))
         return match[0] if path(place) == place else Path(path(place)).as_uri()
 
     def text(word: str) -> str:
-        return path(word) if word.startswith("/") else re.sub(r"file://(/[^\s#]*)", url, word)
+        return path(word) if os.path.isabs(word) else re.sub(r"file:///[^\s#]*", url, word)
 
     def walk(item: object) -> object:
         if isinstance(item, dict):
@@ -205,6 +204,6 @@ def drift(venv: Path, receipt: Receipt) -> tuple[str, ...]:
     strays = (name for name in stack.companions if now.get(name, "").partition("+")[2] != stack.local)
     unwelcome = (name for name in dict.fromkeys((*receipt.banned, *strays)) if name in now and name not in then)
     intruders = (f"{name} {now[name]} has been installed" for name in unwelcome)
-    dead = () if Venv(venv).python.exists() else ("its Python is gone",)
+    dead = () if Venv(venv).interpreter.exists() else ("its Python is gone",)
     moved = (f"it was built at {receipt.path}, and still names that path",) if is_moved(venv, receipt) else ()
     return (*dead, *moved, *replaced, *intruders)

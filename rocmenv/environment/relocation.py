@@ -11,18 +11,20 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from rocmenv.base.files import replace_file
-from rocmenv.base.venv import Venv
+from rocmenv.base.venv import PIP_CONFIG, Venv
 from rocmenv.contents.distributions import Distribution, distributions_in
 from rocmenv.contents.records import matches, rehash, rows_of
 from rocmenv.environment.environment import link_of
 from rocmenv.environment.guard import guard_files
 from rocmenv.environment.receipt import Receipt, relocate_paths
-from rocmenv.environment.stage import digest_of
+from rocmenv.environment.stage import digest_of, launcher_for
 
 _LARGEST_TEXT = 1 << 20
 _LONGEST_FIRST_LINE = 127  # what Linux before 5.1 reads of a script
-_SETTINGS = ("pip.conf", "pyvenv.cfg", "share/jupyter/kernels/*/kernel.json")
+_SETTINGS = (PIP_CONFIG, "pyvenv.cfg", "share/jupyter/kernels/*/kernel.json")
 _PATH_LISTS = ("*.pth", "*.egg-link", "__editable__*.py", "*.dist-info/direct_url.json")
+_ROOT = r"(?:/|[A-Za-z]:\\)"
+_PATHS = re.compile(rf"(?m)(?:^|(?<=^home = )){_ROOT}[^\r\n]*|(?<='){_ROOT}[^'\n]*|file:///[^\s\"#]*")
 # The two ways in which pip and uv make a script name its interpreter.
 _LAUNCH = re.compile(r"#!/bin/sh\n'''exec' (.+) \"\$0\" \"\$@\"\n' '''|#!(/.+)")
 
@@ -41,25 +43,32 @@ def relocate(venv: Path, receipt: Receipt, earlier: Collection[Path]) -> dict[st
         """Also the paths outside the venv: editable projects, and a bundle's Python and wheels."""
         if link_of(built_at).parent == venv.parent:
             return moved(text)
-        paths = r"(?m)(?<=^)/.*|(?<=^home = )/.*|(?<=')/[^'\n]*|file:///[^\s\"#]*"
-        return re.sub(paths, lambda match: str(relocate_paths(match[0], built_at, venv)), moved(text))
+        return _PATHS.sub(lambda match: relocated(match[0]), moved(text))
+
+    def relocated(path: str) -> str:
+        is_escaped = path[1:4] == ":\\\\"  # a Windows path in Python's source
+        new = str(relocate_paths(path.replace("\\\\", "\\") if is_escaped else path, built_at, venv))
+        return new.replace("\\", "\\\\") if is_escaped else new
 
     unedited = [name for name, digest in receipt.own_files.items() if digest_of(venv / name) == digest]
     settings = [path for pattern in _SETTINGS for path in venv.glob(pattern)]
     lists = [path for site in layout.sites for pattern in _PATH_LISTS for path in site.glob(pattern)]
     edits = dict.fromkeys([*layout.scripts.iterdir(), *(venv / name for name in receipt.written)], moved)
     edits |= dict.fromkeys([*settings, *lists, *guard_files(venv)], followed)
-    contents = {}
+    contents: dict[str, str | bytes] = {}
     for path, edit in edits.items():
         if path.is_symlink():
             _repoint(path, followed)
+        elif path.suffix == ".exe":
+            if launcher := launcher_for(path, [Venv(old).python for old in earlier], layout.python):
+                contents[str(path)] = launcher
         elif (text := _text(path)) != (new := edit(text)):
             contents[str(path)] = new
     _write(venv, contents)
     return receipt.own_files | {name: digest_of(venv / name) for name in unedited}
 
 
-def _write(venv: Path, contents: dict[str, str]) -> None:
+def _write(venv: Path, contents: dict[str, str | bytes]) -> None:
     """A package's file that was as installed stays so by its RECORD, and one that the user edited stays edited."""
     sound = {
         found: [row.path for row in rows_of(found) if row.path in contents and matches(row)]

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from rocmenv.base.errors import RocmenvError
+from rocmenv.base.errors import RocmenvError, from_os_error
 from rocmenv.base.files import replace_file
+from rocmenv.base.native import native
 from rocmenv.base.venv import Venv
 from rocmenv.environment import journal
 from rocmenv.environment.environment import Environment
@@ -85,7 +86,7 @@ def _arrivals(source: Path, venv: Path, outgoing: Collection[str], folder: str =
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+    return path.is_dir() and not native.is_link(path)
 
 
 def exchange_files(environment: Environment, source: Path, leaving: Collection[str], touched: Touched) -> list[str]:
@@ -93,13 +94,13 @@ def exchange_files(environment: Environment, source: Path, leaving: Collection[s
 
     Gives the names that were in the way. A kill leaves the venv as it was, or the next Python finishes the change.
     """
-    venv, old_site = environment.path, site_left_by(environment.venv, Venv(source))
+    venv, old_site = environment.path, _site_left_by(environment.venv, Venv(source))
     new_sites = (venv / site.relative_to(source) for site in Venv(source).sites)
     sites = list(dict.fromkeys([*environment.venv.sites, *new_sites]))
     for site in sites:
         site.mkdir(parents=True, exist_ok=True)
     # A link in the place of a package's folder goes whole, so that nothing behind it is touched.
-    links = {path for path in _folders_of(venv, leaving) - _frame(venv) if os.path.islink(path)}
+    links = {path for path in _folders_of(venv, leaving) - _frame(venv) if native.is_link(path)}
     covered = set(fewest_names(venv, {*leaving, *links}))
     incoming = list(_arrivals(source, venv, covered))
     in_the_way = [name for name in incoming if name not in covered and os.path.lexists(venv / name)]
@@ -120,6 +121,8 @@ def exchange_files(environment: Environment, source: Path, leaving: Collection[s
     interpreter.sort(key=lambda name: (name == journal.CONFIG, _hops(source / name)))
     retired = [name for name in outgoing if is_of_interpreter(venv, venv / name) and name not in interpreter]
     overwritten = [name for name in incoming if not (_is_folder(venv / name) or _is_folder(source / name))]
+    if not native.SHARES_FILES:  # a link to a file in use could not be taken back, so the old files are only moved
+        outgoing, overwritten, retired = [name for name in outgoing if name not in interpreter], [], []
     record = environment.new_record()
     plan = {
         "venv": os.path.relpath(venv, record),
@@ -136,7 +139,7 @@ def exchange_files(environment: Environment, source: Path, leaving: Collection[s
     }
     replace_file(record / journal.SCRIPT, Path(journal.__file__).read_bytes())
     replace_file(record / journal.PLAN, json.dumps(plan))
-    if journal.CONFIG in interpreter and environment.present:
+    if journal.CONFIG in interpreter and environment.present and not environment.venv.has_launcher:
         # Without `home`, a Python looks for its standard library where its own link leads.
         replace_file(record / journal.CONFIG, re.sub(rb"(?m)^home\b.*\n", b"", environment.venv.config.read_bytes()))
     _require_room(record, len(_folders_of(venv, (str(venv / name) for name in outgoing))))
@@ -144,7 +147,7 @@ def exchange_files(environment: Environment, source: Path, leaving: Collection[s
         call = f"runpy.run_path({str(record / journal.SCRIPT)!a})['resume']({str(record)!a}, {str(site)!a})"
         replace_file(record / journal.NOTICE, f"import runpy; {call}\n")
         (record / journal.NOTICE).replace(site / journal.NOTICE)  # the change is now decided
-    journal.finish(str(record))
+    _finish(environment, record)
     forget_plans(environment.records()[:-1])
     if old_site:
         remove_empty_folders(old_site.parent)
@@ -152,9 +155,24 @@ def exchange_files(environment: Environment, source: Path, leaving: Collection[s
     return [*gone_links, *(name for name in in_the_way if not name.endswith(".pyc"))]
 
 
+def _finish(environment: Environment, record: Path) -> None:
+    try:
+        journal.finish(str(record))
+    except OSError as error:
+        if is_unfinished(environment):
+            raise
+        native.remove_tree(record, ignore_errors=True)
+        cause = from_os_error(error)
+        raise RocmenvError(cause.id, cause.summary, f"Nothing was changed. {cause.hint}") from error
+    if not (record / journal.FILES).exists():  # a Python that started just then met the refusal
+        native.remove_tree(record, ignore_errors=True)
+        summary = f"A file in {environment.path} could not be replaced."
+        raise RocmenvError("in-use", summary, "Nothing was changed. Close the programs that use it, then try again.")
+
+
 def is_unfinished(environment: Environment) -> bool:
     """Whether a change is decided, and still needs the files that it brings."""
-    return any((site / journal.NOTICE).exists() for site in environment.venv.sites)
+    return any(journal.is_posted(site / journal.NOTICE) for site in environment.venv.sites)
 
 
 def forget_plans(records: Iterable[Path]) -> None:
@@ -164,15 +182,24 @@ def forget_plans(records: Iterable[Path]) -> None:
 
 
 def remove_empty_folders(root: Path) -> None:
-    for folder, _, _ in () if root.is_symlink() else os.walk(root, topdown=False):
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)
+    with contextlib.suppress(OSError):
+        if _is_folder(root):
+            with os.scandir(root) as entries:
+                folders = [Path(entry) for entry in entries if entry.is_dir()]
+            for folder in folders:
+                remove_empty_folders(folder)
+            root.rmdir()
 
 
-def site_left_by(live: Venv, new: Venv) -> Path | None:
+def changes_python(live: Venv, new: Venv) -> bool:
+    """Whether `new` brings another version of Python."""
+    return bool(new.is_venv and new.sites and live.sites) and new.python_version != live.python_version
+
+
+def _site_left_by(live: Venv, new: Venv) -> Path | None:
     """The present site-packages, if `new` brings a Python that will not read it."""
-    differs = new.is_venv and new.sites and live.sites and new.python_version != live.python_version
-    return live.site_packages if differs else None
+    is_left = changes_python(live, new) and live.site_for(new.python_version) != live.site_packages
+    return live.site_packages if is_left else None
 
 
 def _loose(venv: Path, source: Path, old: str, new: str, outgoing: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -206,7 +233,7 @@ def _require_room(record: Path, folders: int) -> None:
 def is_of_interpreter(venv: Path, path: Path) -> bool:
     """Whether a file says which Python the venv has."""
     layout = Venv(venv)
-    is_python = path.name.rstrip("0123456789.t") in ("python", "\U0001d70bthon")
+    is_python = path.name.removesuffix(".exe").rstrip("0123456789.t") in ("python", "pythonw", "\U0001d70bthon")
     return path == layout.config or (path.parent == layout.scripts and is_python)
 
 

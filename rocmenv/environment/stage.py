@@ -5,7 +5,7 @@ A stage is a venv that holds only the new files. For builds and checks, links to
 
 import contextlib
 import os
-import shutil
+import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocmenv.base.files import file_sha256, replace_file
+from rocmenv.base.native import native
 from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import Distribution, distributions_in
 from rocmenv.contents.ownership import files_only_of
 from rocmenv.contents.records import mark, outside_files
+from rocmenv.environment import journal
 from rocmenv.environment.environment import LOCK_NAME, RECEIPT_NAME, STAGE_PREFIX, STORE_NAME, Environment
 from rocmenv.environment.receipt import Receipt, write_receipt
 from rocmenv.environment.renames import (
@@ -46,9 +48,9 @@ def new_stage(environment: Environment, packages: Collection[str], files: Collec
         yield Stage(environment, folder, packages, files)
     finally:
         if not is_unfinished(environment):  # as after Ctrl-C among the renames
-            shutil.rmtree(folder, ignore_errors=True)
+            native.remove_tree(folder, ignore_errors=True)
             if not environment.present:
-                shutil.rmtree(environment.brought, ignore_errors=True)
+                native.remove_tree(environment.brought, ignore_errors=True)
 
 
 class Stage:
@@ -56,7 +58,7 @@ class Stage:
         self.environment = environment
         self.path = environment.stage_in(folder)
         self._folder = folder
-        self._detour = os.fsencode(f"{os.sep}{STORE_NAME}{os.sep}{folder.name}")
+        self._detour = re.compile(os.fsencode(rf"(/|\\\\?){re.escape(STORE_NAME)}\1{re.escape(folder.name)}"))
         self._packages, self._files = set(packages), set(files)
         self._borrowed: set[Path] = set()  # the stage needs these to be a venv, and the environment has its own
         self._amended: set[str] = set()  # made from the environment's own file, which may hold the user's lines
@@ -68,7 +70,9 @@ class Stage:
             return
         self._borrowed = set(self._loose_files([]))
         if same_python:
-            shutil.copy(live.config, config)
+            # With this line, uv makes .exe launchers that find their Python wherever they lie.
+            relocatable = b"relocatable = true\n" if live.has_launcher else b""
+            replace_file(config, live.config.read_bytes().rstrip() + b"\n" + relocatable)
             return
         self._borrowed = {
             path
@@ -107,7 +111,7 @@ class Stage:
             inside.mkdir(exist_ok=True)
             for name in names:
                 Path(folder, name).replace(inside / name)
-        shutil.rmtree(prefix, ignore_errors=True)
+        native.remove_tree(prefix, ignore_errors=True)
 
     def _leaving(self) -> set[str]:
         """Read anew each time, since the user's pip may have been at work meanwhile."""
@@ -133,7 +137,7 @@ class Stage:
             for path, inode in reversed(made):
                 with contextlib.suppress(OSError):
                     if path.lstat().st_ino == inode:  # else something new has taken its place
-                        path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+                        path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()  # or a junction
 
     def _link(self, folder: str, split: Collection[str], made: list[tuple[Path, int]]) -> None:
         live = self.environment.path
@@ -148,16 +152,19 @@ class Stage:
                 elif script := self._script_for_stage(source):
                     replace_file(place, script, mode=0o755)
                 else:
-                    place.symlink_to(source)
+                    native.stand_in(source, place)
                 made.append((place, place.lstat().st_ino))
-            if source.is_dir() and place.is_dir() and not place.is_symlink():
+            if source.is_dir() and place.is_dir() and not native.is_link(place):
                 self._link(name, split, made)
 
     def _script_for_stage(self, path: Path) -> bytes:
         """Behind a link, a console script would start the environment's Python, and so not see the change."""
         live = self.environment.venv
-        script = _script(path) if path.parent == live.scripts else b""
-        return script.replace(os.fsencode(live.python), os.fsencode(Venv(self.path).python))
+        if path.parent != live.scripts:
+            return b""
+        if path.suffix == ".exe":
+            return launcher_for(path, [live.python], Venv(self.path).python)
+        return _script(path).replace(os.fsencode(live.python), os.fsencode(Venv(self.path).python))
 
     def commit(self, receipt: Receipt, origins: Mapping[str, str]) -> list[str]:
         """Make the change. Gives the files that were in the way and belonged to no package that it replaces."""
@@ -175,7 +182,7 @@ class Stage:
         self._relocate(write_receipt(self.path, replace(receipt, own_files=kept | own)))
         if not os.path.lexists(live):
             forget_plans(self.environment.records())  # those of a venv that was deleted
-            self.path.rename(live)
+            journal.rename(self.path, live)
             return []
         self._packages |= {found.name for found in arriving}
         added = [str(path.relative_to(self.path)) for path in self._loose_files(arriving)]
@@ -209,16 +216,29 @@ class Stage:
         return found
 
     def _relocate(self, path: Path) -> bool:
-        """The detour is plain ASCII, so it is the same in any quoting of a path, and in its URL."""
+        """The detour is plain ASCII, so only its separators differ between a path, its quotings and its URL."""
         content = b"" if path.is_symlink() else path.read_bytes()
-        if self._detour in content:
-            replace_file(path, content.replace(self._detour, b""), mode=path.stat().st_mode)
-        return self._detour in content
+        content, count = self._detour.subn(b"", content)
+        if count:
+            replace_file(path, content, mode=path.stat().st_mode)
+        return bool(count)
 
 
 def digest_of(path: Path) -> str:
     """What a file or a link holds, in short. Empty if there is neither."""
     return f"-> {path.readlink()}" if path.is_symlink() else file_sha256(path) if path.is_file() else ""
+
+
+def launcher_for(path: Path, earlier: Collection[Path], python: Path) -> bytes:
+    """A .exe that pip made for one of the earlier Pythons, made to start another. Nothing for any other file.
+
+    Such a launcher is a program, a line that names the Python, and a zip archive.
+    """
+    content = path.read_bytes() if path.is_file() and path.stat().st_size <= _LARGEST_SCRIPT else b""
+    either = b"|".join(re.escape(os.fsencode(old)) for old in earlier)
+    line = re.compile(rb'#!"?(?:%b)"?(?=[\r\n]+PK)' % either, re.IGNORECASE)
+    content, count = line.subn(lambda _: b'#!"%b"' % os.fsencode(python), content)
+    return content if count else b""
 
 
 def _script(path: Path) -> bytes:

@@ -236,7 +236,7 @@ def gpu_variables(settings: Settings, environ: "dict[str, str]", root: str = "/"
     if not settings.targets:
         return {}
     if sys.platform == "win32":  # only HIP could list the GPUs, so the mask is the one that setup chose
-        return {} if _HIP in environ or _CUDA in environ else settings.wsl_env
+        return {} if environ.get(_HIP) or environ.get(_CUDA) else settings.wsl_env
     gpus = present_gpus(settings.pci_ids, root)
     ours = [address for target, address in gpus if target in settings.targets]
     under_wsl = not gpus and os.path.exists(os.path.join(root, "dev/dxg"))

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import msgspec
 
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.locking import in_use
+from rocmenv.base.native import native
 from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import Distribution, distributions_in, read_distributions
 from rocmenv.contents.ownership import files_only_of
@@ -21,11 +21,11 @@ from rocmenv.environment.locate import unregister
 from rocmenv.environment.receipt import read_receipt
 from rocmenv.environment.renames import (
     Touched,
+    changes_python,
     exchange_files,
     fewest_names,
     forget_plans,
     remove_empty_folders,
-    site_left_by,
 )
 from rocmenv.environment.stage import digest_of
 from rocmenv.environment.variables import HOOK_FILES
@@ -51,7 +51,7 @@ def _left_receipt(record: Path) -> bool:
 def touched_by(environment: Environment, record: Path) -> Touched:
     """What a rollback replaces. With another Python, that is every package, also one that pip has installed since."""
     touched = msgspec.json.decode((record / journal.PLAN).read_bytes(), type=Touched)
-    if not site_left_by(environment.venv, Venv(record / journal.FILES)):
+    if not changes_python(environment.venv, Venv(record / journal.FILES)):
         return touched
     names = {*touched.packages, *(found.name for found in distributions_in(environment.path))}
     return Touched(tuple(sorted(names)), touched.files)
@@ -95,7 +95,7 @@ def clear_record(record: Path, is_unwanted: Callable[[Distribution], bool] = is_
     forget_plans([record])  # so that `rollback` never takes half a record for a whole one
     is_gone = delete_installed(record / journal.FILES, is_unwanted)
     if is_gone:
-        shutil.rmtree(record)
+        native.remove_tree(record)
     for name in () if is_gone else {*os.listdir(record)} - {journal.FILES}:
         (record / name).unlink()
     return is_gone
@@ -105,14 +105,14 @@ def delete_environment(environment: Environment) -> list[Path]:
     """Delete all that is as it was installed, in the venv and in its store. Gives the folders that had to stay."""
     path, kept = environment.path, []
     if path.is_dir() and _can_move(environment):
-        path.rename(environment.new_record() / journal.FILES)  # the path is free at once, whatever has to stay
+        journal.rename(path, environment.new_record() / journal.FILES)  # the path is free at once, whatever has to stay
     elif path.is_dir():
         environment.venv.python.unlink(missing_ok=True)
         delete_installed(path, lambda found: True)
         kept = [path] if path.exists() and os.listdir(path) not in ([], [STORE_NAME]) else []
     kept += [record / journal.FILES for record in environment.records() if not clear_record(record, lambda _: True)]
     unregister(path)
-    shutil.rmtree(environment.brought, ignore_errors=True)  # last: this very rocmenv may live there
+    native.remove_tree(environment.brought, ignore_errors=True)  # last: this very rocmenv may live there
     return kept
 
 
@@ -133,18 +133,18 @@ def delete_installed(root: Path, is_unwanted: Callable[[Distribution], bool]) ->
         return True
     sites = [site for site in Venv(root).sites if site.resolve() == root.resolve() / site.relative_to(root)]
     for half_gone in [path for site in sites for path in site.glob(f"*{_DELETED}")]:
-        shutil.rmtree(half_gone)
+        native.remove_tree(half_gone)
     unwanted = [found for site in sites for found in read_distributions(site) if is_unwanted(found)]
     files = {path for found in unwanted for path in _unchanged_files(found)}
     files |= {str(root / name) for name in _own_files(root, read_digests(root))}
     lists = {path for path in files if ".dist-info" in path or path == str(root / RECEIPT_NAME)}
     for part in (files - lists, lists):
         for path in (root / name for name in fewest_names(root, part)):
-            if path.is_symlink() or not path.is_dir():
+            if native.is_link(path) or not path.is_dir():
                 path.unlink()
             else:
-                shutil.rmtree(path.rename(f"{path}{_DELETED}") if path.suffix == ".dist-info" else path)
-    is_empty = all(path.is_dir() and not path.is_symlink() for path in root.rglob("*"))
+                native.remove_tree(path.rename(f"{path}{_DELETED}") if path.suffix == ".dist-info" else path)
+    is_empty = all(path.is_dir() and not native.is_link(path) for path in root.rglob("*"))
     # Among the user's files, an empty folder may be theirs too.
     for folder in [root] if is_empty else [Venv(root).scripts, *(site.parents[1] for site in sites)]:
         remove_empty_folders(folder)
@@ -174,6 +174,6 @@ def read_digests(root: Path) -> dict[str, str]:
 
 def _own_files(root: Path, digests: dict[str, str]) -> list[str]:
     """The files that rocmenv wrote, and that nobody has changed since."""
-    hook = [str((site / name).relative_to(root)) for site in Venv(root).sites for name in HOOK_FILES]
+    hook = [str((site / name).relative_to(root)) for site in Venv(root).sites for name in (*HOOK_FILES, journal.NOTICE)]
     always = [name for name in (RECEIPT_NAME, LOCK_NAME, ".lock", *hook) if (root / name).is_file()]
     return [*always, *(name for name, digest in digests.items() if digest_of(root / name) == digest)]

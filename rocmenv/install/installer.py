@@ -1,6 +1,7 @@
 """Puts a resolution's packages into a venv."""
 
 import contextlib
+import os
 import re
 import shutil
 from collections import Counter
@@ -14,6 +15,8 @@ from packaging.utils import parse_wheel_filename
 
 from rocmenv.base.errors import NetworkError, RocmenvError, disk_full
 from rocmenv.base.files import cache_dir, scratch_folder
+from rocmenv.base.native import native
+from rocmenv.base.system import SYSTEM
 from rocmenv.base.text import in_units
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.rules import requirement_for_import
@@ -34,7 +37,8 @@ class Installer:
     def __init__(self, session: Session, candidate: Candidate, python: Path | None, *, clone: bool = False) -> None:
         """With `clone`, the file system can give each venv its own files at no cost."""
         self.target = TargetPython(session.uv, candidate, python)
-        self._copy, self._link = ("--link-mode=clone",) * 2 if clone else ("--link-mode=copy", "--link-mode=hardlink")
+        self._copy = "--link-mode=clone" if clone else "--link-mode=copy"
+        self._link = "--link-mode=hardlink" if native.SHARES_FILES and not clone else self._copy
         self.downloads = session.downloads
 
     def prefetch(self, files: Iterable[StackFile]) -> None:
@@ -68,6 +72,8 @@ class Installer:
     def create(self, venv: Path, prompt: str) -> None:
         prompt = re.sub(r"[^\w .+-]", "_", prompt)  # uv writes it into the activation scripts unquoted
         options: list[str | Path] = ["--no-project", "--python", self.target.interpreter, f"--prompt={prompt}"]
+        if SYSTEM == "windows":  # else each .exe launcher would hold the stage's path
+            options.append("--relocatable")
         self.target.uv.run(["venv", *options, venv], doing="creating the venv")
 
     def copy_packages(self, resolution: Resolution, packages: Sequence[Package], venv: Path) -> None:
@@ -111,7 +117,7 @@ class Installer:
 
     def install_project(self, resolution: Resolution, project: LocalProject, venv: Path, prefix: Path) -> None:
         """Build a project with a venv's Python, and install it under `prefix` by hard links."""
-        location = Path(project.location).as_uri() if project.location.startswith("/") else project.location
+        location = Path(project.location).as_uri() if os.path.isabs(project.location) else project.location
         line = f"-e {location}" if project.editable and location.startswith("file:") else location
         options = ["--no-deps", "--no-sources", self._link, *(() if project.isolated else ("--no-build-isolation",))]
         with scratch_folder() as scratch:
@@ -160,9 +166,10 @@ def require_space(resolution: Resolution, venv: Path) -> None:
     cache, home = _existing(cache_dir()), _existing(venv)
     # What uv's cache holds cannot be asked, so it is taken to hold the rest once the stack is there.
     needed = Counter({cache: int(missing * (1 + growth)) + (ordinary if missing else 0)})
-    needed[cache if cache.stat().st_dev == home.stat().st_dev else home] += ordinary  # the venv has its own copies
-    if cache.stat().st_dev != home.stat().st_dev:  # no hard links, so the stack is copied too
-        needed[home] += int(growth * sum(file.size for file in resolution.stack))
+    own = cache if cache.stat().st_dev == home.stat().st_dev else home
+    needed[own] += ordinary  # the venv has its own copies
+    if own != cache or not native.SHARES_FILES:  # the stack is copied too
+        needed[own] += int(growth * sum(file.size for file in resolution.stack))
     for folder, size in needed.items():
         if size > (free := shutil.disk_usage(folder).free):
             raise disk_full(f"This needs about {in_units(size)} in {folder}, which has {in_units(free)} free.")

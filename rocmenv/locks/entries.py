@@ -1,6 +1,7 @@
 """The [[packages]] of a pylock.toml, from what rocmenv resolved or an installer recorded."""
 
 import contextlib
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def from_project(project: LocalProject) -> Package:
     if url.startswith("git+"):
         vcs = {"type": "git", "url": url.removeprefix("git+"), "subdirectory": inside}
         return _package(project.name, vcs=from_table(vcs, PackageVcs))
-    path = Path(project.location) if url.startswith("/") else _file_url_path(url)
+    path = Path(project.location) if os.path.isabs(url) else _file_url_path(url)
     if path and not path.is_file():
         directory = PackageDirectory(path=str(path / (inside or "")), editable=project.editable)
         return _package(project.name, directory=directory)

@@ -121,7 +121,7 @@ def _without_local(lines: Iterable[str]) -> tuple[str, ...]:
 
 
 def _is_local(text: str) -> bool:
-    return text.startswith("/") or "file:/" in text.replace("git+file:", "")
+    return os.path.isabs(text) or "file:/" in text.replace("git+file:", "")
 
 
 class Lock(Struct, frozen=True):

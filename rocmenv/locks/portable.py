@@ -16,6 +16,7 @@ from rocmenv.base.files import exchange, link_or_copy, replace_file
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.base.venv import Venv
+from rocmenv.catalog.load import SHIPPED
 from rocmenv.contents.elf import read_elf
 from rocmenv.uv.runner import UV
 
@@ -49,7 +50,8 @@ def write_script(path: Path, command: str) -> None:
 def copy_rocmenv(bundle: Path) -> None:
     """Copy rocmenv, its libraries, uv, and the Python that runs it now, for which those libraries were compiled."""
     tool = bundle / TOOL
-    shutil.copytree(Path(rocmenv.__file__).parent, tool / "rocmenv", ignore=shutil.ignore_patterns("__pycache__"))
+    for source, name in ((Path(rocmenv.__file__).parent, "rocmenv"), (SHIPPED, "rocmenv/profiles")):
+        shutil.copytree(source, tool / name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
     shutil.copy(tool / "rocmenv" / "__main__.py", tool)
     own = distribution("rocmenv")
     for found in _with_dependencies(own, set()):

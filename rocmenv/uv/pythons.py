@@ -11,13 +11,13 @@ import platformdirs
 from rocmenv.base import process
 from rocmenv.base.errors import PythonUnavailableError, RocmenvError, UsageError
 from rocmenv.base.files import home_override
+from rocmenv.base.native import native
 from rocmenv.base.venv import Venv
 from rocmenv.config.config import IndexConfig
 from rocmenv.host.checks.preflight import has_headers, prefix_of
 from rocmenv.uv.runner import Uv
 
-_VERSIONED = re.compile(r"python(3\.\d+t?)")
-_INSTALLATION = re.compile(r"(cpython-)?3[\d.]+(t|\+freethreaded)?(-linux|$)")
+_INSTALLATION = re.compile(r"(cpython-)?3[\d.]+(t|\+freethreaded)?(-linux|-windows|$)")
 
 
 def installed_pythons() -> dict[str, Path]:
@@ -27,24 +27,21 @@ def installed_pythons() -> dict[str, Path]:
     """
     found: dict[str, list[Path]] = {}
     for folder in _search_folders():
-        for path in sorted(folder.glob("python3.*")) if os.access(folder, os.R_OK | os.X_OK) else ():
-            if (match := _VERSIONED.fullmatch(path.name)) and (base := base_interpreter(path)) and not _is_alias(path):
-                found.setdefault(match[1], []).append(base)
+        for version, path in native.pythons_in(folder):
+            if base := base_interpreter(path):
+                found.setdefault(version, []).append(base)
     return {
         version: next((path for path in paths if has_headers(prefix_of(path), version)), paths[0])
         for version, paths in found.items()
     }
 
 
-def _is_alias(path: Path) -> bool:
-    """Whether this is a free-threaded Python's plain name, under which it would be given the wrong wheels."""
-    return os.path.exists(f"{path}t") and path.samefile(f"{path}t")
-
-
 def base_interpreter(path: Path) -> Path | None:
     """The interpreter outside any venv, whose link would die with it. None if it is gone, or is a venv's copy."""
     if not os.access(path, os.X_OK):
         return None
+    if (venv := Venv(path.parent.parent)).has_launcher:
+        return base_interpreter(venv.interpreter)
     while Venv(path.parent.parent).is_venv:
         if not path.is_symlink():
             return None
@@ -55,21 +52,27 @@ def base_interpreter(path: Path) -> Path | None:
 def _search_folders() -> Iterator[Path]:
     on_path = (Path(entry) for entry in os.get_exec_path() if os.path.isabs(entry))
     yield from (folder for folder in on_path if folder.name != "shims" and not str(folder).startswith("/mnt/c/"))
-    yield Path(sys.base_prefix, "bin")
+    yield Path(sys.base_prefix, native.PYTHON_FOLDER)
+    yield from native.registered_pythons()
     home = home_override()
     roots = [
         *([home / "pythons"] if home else []),
-        Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or platformdirs.user_data_path("uv") / "python"),
+        Path(
+            os.environ.get("UV_PYTHON_INSTALL_DIR")
+            or platformdirs.user_data_path("uv", appauthor=False, roaming=True) / "python"
+        ),
         Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions"),
     ]
     for root in roots:
-        usable = (folder for folder in root.glob("*/bin") if _INSTALLATION.match(folder.parent.name))
-        yield from sorted(usable, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.parent.name)])[::-1]
+        usable = (folder for folder in root.glob("*") if _INSTALLATION.match(folder.name))
+        newest_first = sorted(usable, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)])[::-1]
+        yield from (folder / native.PYTHON_FOLDER for folder in newest_first)
 
 
 def python_version(interpreter: Path) -> str:
     """The minor version of an interpreter that the user named by its path, with a "t" if it is free-threaded."""
-    version, _, flags = _ask(interpreter, "'%d.%d' % sys.version_info[:2], sys.abiflags").partition(" ")
+    answer = _ask(interpreter, "'%d.%d' % sys.version_info[:2], 't' * ('free-threading' in sys.version)")
+    version, _, flags = answer.partition(" ")
     if not re.fullmatch(r"3\.\d+", version):
         raise UsageError("invalid-python", f"{interpreter} is not Python 3.", "Check --python.")
     return f"{version}t" if "t" in flags else version
@@ -81,7 +84,9 @@ def base_prefix(interpreter: Path) -> Path:
 
 def _ask(interpreter: Path, expression: str) -> str:
     try:
-        return process.run([interpreter, "-I", "-c", f"import sys; print({expression})"], timeout=30).stdout.strip()
+        return process.run(
+            [interpreter, "-I", "-Xutf8", "-c", f"import sys; print({expression})"], timeout=30
+        ).stdout.strip()
     except OSError as error:
         raise UsageError("invalid-python", f"Cannot run {interpreter}: {error.strerror}.", "Check --python.") from error
 
@@ -94,7 +99,7 @@ def can_fetch_python(config: IndexConfig) -> bool:
 def fetch_python(version: str, uv: Uv) -> Path:
     uv.reporter.step(f"Fetching Python {version}")
     try:
-        uv.run(["python", "install", "--no-bin", "--", version], doing=f"fetching Python {version}")
+        uv.run(["python", "install", "--no-bin", "--no-registry", "--", version], doing=f"fetching Python {version}")
     except RocmenvError as error:
         hint = f"Install Python {version} yourself."
         raise PythonUnavailableError("python-unavailable", error.summary, hint) from error

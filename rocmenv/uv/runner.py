@@ -120,7 +120,7 @@ def default_index() -> str:
 def _ask() -> str:
     options = ["--no-config", "--no-cache", "--offline", "--no-header", "--emit-index-url", "--python", sys.executable]
     environ = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
-    words = process.run([UV, "pip", "compile", *options, "--color", "never", os.devnull], env=environ).stdout.split()
+    words = process.run([UV, "pip", "compile", *options, "--color", "never", "-"], env=environ).stdout.split()
     if words[:1] != ["--index-url"]:
         raise RocmenvError("uv-failed", "uv did not name its default index.", "Name one with --index-url.")
     return words[1]

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from packaging.utils import canonicalize_name
 
 from rocmenv.base.credentials import without_credentials
-from rocmenv.base.errors import RocmenvError, UsageError
+from rocmenv.base.errors import RocmenvError, UsageError, require_linux
 from rocmenv.base.requirements import minor_of
 from rocmenv.base.venv import Venv
 from rocmenv.builds.cache import Built
@@ -56,6 +56,7 @@ class BuildResult(Struct, frozen=True, kw_only=True):
 
 def build(options: BuildOptions, session: Session) -> BuildResult:
     """Compile a wheel for an environment's torch, or take it from the cache."""
+    require_linux("compile extensions, since its recipes are for Linux's compilers")
     receipt = read_receipt(options.venv)
     candidate = _candidate_of(options.venv, receipt, options.targets, session)
     spec, source = _spec_and_source(options, candidate, receipt, session)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from packaging.pylock import Package
 from packaging.tags import Tag, parse_tag
 
-from rocmenv.base.errors import UsageError
+from rocmenv.base.errors import UsageError, require_linux
 from rocmenv.base.files import link_or_copy, replace_file, scratch_folder
 from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import Distribution
@@ -38,6 +38,7 @@ class Bundled(Struct, frozen=True):
 
 
 def bundle(venv: Path, output: Path, session: Session) -> Bundled:
+    require_linux("make a bundle, which holds a Linux Python and its libraries")
     if os.path.lexists(output) and (not output.is_dir() or (os.listdir(output) and not is_bundle(output))):
         raise UsageError("not-our-folder", f"{output} exists, and may hold your files.", "Choose another with -o.")
     snapshot = take_snapshot(venv, session)

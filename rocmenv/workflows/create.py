@@ -62,7 +62,7 @@ def resolve_request(
     if venv and previous and is_as_asked(request, venv, previous, options, session):
         if not (damage := find_damage(venv, previous)):
             return None  # another run has just done the work
-        if Venv(venv).python.exists() and Path(previous.checkout or "/").exists():
+        if Venv(venv).interpreter.exists() and Path(previous.checkout or "/").exists():
             session.reporter.note(f"Repairing the environment: {'; '.join(damage)}.")
             return resolve_recorded(environment, options, session)
     confirm_replacement(environment.path, previous, request, options)

@@ -80,9 +80,9 @@ def install(whole: Resolution, delta: Delta, prepare: Callable[[], None], stage:
 
 def _is_same_python(live: Venv, new: Venv) -> bool:
     """A venv made with `--copies` does not show which interpreter it has, and keeps it while it works."""
-    if not (live.sites and live.python.exists() and live.python_version == new.python_version):
+    if not (live.sites and live.interpreter.exists() and live.python_version == new.python_version):
         return False
-    return base_interpreter(live.python) is None or live.python.samefile(new.python)
+    return base_interpreter(live.python) is None or live.interpreter.samefile(new.interpreter)
 
 
 def _fetch_stack(

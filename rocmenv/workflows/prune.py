@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import cache_dir, scratch_root
 from rocmenv.base.locking import in_use
+from rocmenv.base.native import native
 from rocmenv.base.results import Reporter
 from rocmenv.config.config import IndexConfig
 from rocmenv.environment.copies import old_copies
@@ -78,7 +78,7 @@ def _prune_cache(reporter: Reporter, *, everything: bool) -> list[str]:
     names = sorted(file.name for folder in unused for file in folder.glob("[!.]*") if file.is_file())
     spent = ["uv", "builds/sdists", "builds/logs", *(("repacked", "indexes") if everything else ())]
     for folder in (*unused, *abandoned, *(cache_dir() / name for name in spent)):
-        shutil.rmtree(folder, ignore_errors=True)
+        native.remove_tree(folder, ignore_errors=True)
     # uv keeps each wheel unpacked too, and can forget it only by name. Installed copies are not affected.
     packages = sorted({name.partition("-")[0] for name in names})
     command = ["clean"] if everything else ["clean", "--", *packages] if packages else ["prune"]

@@ -265,7 +265,7 @@ def hardware_for_request(
 
 def is_as_asked(request: Request, venv: Path, receipt: Receipt, options: SetupOptions, session: Session) -> bool:
     wishes = stack_request(options, receipt)
-    if is_path(wishes.python) and os.path.realpath(wishes.python) == os.path.realpath(Venv(venv).python):
+    if is_path(wishes.python) and os.path.realpath(wishes.python) == os.path.realpath(Venv(venv).interpreter):
         wishes = replace(wishes, python="")
     return (
         not options.upgrade

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.bench.index import BenchIndex
 from tests.windows.wine import MISSING, RX_7900_XTX, Wine, rocmenv_for
 
 
@@ -13,6 +14,12 @@ def wine(tmp_path_factory):
     with Wine(rig, tmp_path_factory.mktemp("wine")) as running:
         running.set_adapters(RX_7900_XTX)
         yield running
+
+
+@pytest.fixture
+def index():
+    with BenchIndex(system="windows") as server:
+        yield server
 
 
 @pytest.fixture
