@@ -8,6 +8,7 @@ from rocmenv.base.files import config_dir
 from rocmenv.base.system import SYSTEM, System
 from rocmenv.catalog.builds import Bitsandbytes, Builds, load_bitsandbytes, load_builds
 from rocmenv.catalog.faults import Fault, FrameworkAdvice, load_advice, load_faults
+from rocmenv.catalog.frameworks import Frameworks
 from rocmenv.catalog.gpus import GpuTarget, KnownBad, load_known_bad, load_targets
 from rocmenv.catalog.load import SHIPPED, SHIPPED_FOR
 from rocmenv.catalog.profiles import Profiles
@@ -27,6 +28,10 @@ class Catalog:
     @cached_property
     def stacks(self) -> tuple[Stack, ...]:
         return StackTables(self.folders).stacks()
+
+    @cached_property
+    def frameworks(self) -> Frameworks:
+        return Frameworks(self.folders)
 
     @cached_property
     def known_bad(self) -> dict[str, KnownBad]:

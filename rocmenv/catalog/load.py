@@ -73,14 +73,18 @@ class CatalogFile:
                 raise UsageError("invalid-entry", f"{path}: {min(unknown)}: There is no such table.", hint)
 
     def entries(self, table: str, kind: type[T]) -> dict[str, T]:
-        """Every `[table.NAME]`. A later folder adds entries, or replaces single keys of an earlier one."""
+        """Every `[table.NAME]`. A later folder adds entries, or replaces single keys of an earlier one.
+
+        Where `kind` has the key `like`, an entry takes the keys that it does not set from the earlier one of that name.
+        """
         raw: dict[str, dict[str, Any]] = {}
         entries: dict[str, T] = {}
         for path, document in self.layers.items():
             for name, keys in convert(document.get(table, {}), dict[str, Any], path, table).items():
                 key = f"{table}.{name}"
                 raw[name] = raw.get(name, {}) | convert(keys, dict[str, Any], path, key)
-                entries[name] = convert(raw[name], kind, path, key)
+                model = raw.get(str(raw[name].get("like")), {})
+                entries[name] = convert(model | raw[name], kind, path, key)
         return entries
 
     def error(self, table: str, entry: str, key: str, problem: str, hint: str) -> UsageError:

@@ -9,7 +9,7 @@ from rocmenv.base.files import replace_file
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.gpus import load_targets, targets_by_pci_id
 from rocmenv.catalog.load import SHIPPED
-from rocmenv.environment import startup
+from rocmenv.environment import preload, startup
 from rocmenv.environment.guard import UV_DEFAULTS, guard_files, guard_variables
 from rocmenv.environment.receipt import Receipt, read_receipt
 from rocmenv.host import kfd_nodes
@@ -43,6 +43,9 @@ def write_hook(venv: Path, receipt: Receipt) -> None:
     site_packages = Venv(venv).site_for(receipt.candidate.python)
     loader, module = (site_packages / name for name in HOOK_FILES)
     hook, reader = (Path(each.__file__ or "").read_bytes() for each in (startup, kfd_nodes))
+    preloads = {name: (files, it.folders) for it in receipt.candidate.frameworks for name, files in it.preload.items()}
+    if preloads:
+        hook += Path(preload.__file__).read_bytes() + f"\n\nsys.meta_path.insert(0, Preloads({preloads!a}))\n".encode()
     replace_file(module, re.sub(rb"(?m)^from rocmenv\.host\.kfd_nodes import .*", lambda _: reader, hook))
     link_dxg_library(site_packages)
     # A .pth file is read in the locale's encoding, and its imports must be on one line.

@@ -16,6 +16,7 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.rules import Rules
 from rocmenv.environment.receipt import Package
 from rocmenv.install.compile import DIRECT, Inputs, compile_lock, find_requesters
+from rocmenv.install.frameworks import FrameworkChoices, StackNeededError
 from rocmenv.install.installer import Installer
 from rocmenv.install.lockfile import File, address_of, files_of, map_files, version_of
 from rocmenv.install.resolution import Resolution
@@ -25,7 +26,7 @@ from rocmenv.plan.builds import expected_wheel
 from rocmenv.plan.models import BuildRequest, Candidate, RequirementSet
 from rocmenv.plan.packages import Decision, decide, translate_extras
 from rocmenv.session import Session
-from rocmenv.uv.failures import UnsolvableError, pinned_to_cuda, unmet_pins
+from rocmenv.uv.failures import BuildError, RequirementError, pinned_to_cuda, unmet_pins
 
 Requesters = dict[str, set[str]]  # for each stubbed package, those that ask for it
 
@@ -49,6 +50,7 @@ def resolve_candidate(
     index = StackIndex(session.index, rules, target, refresh=refresh)
     state = ResolverState(recipe, target.candidate, index, session.catalog)
     state.choose_among(chosen)
+    stack, preferences = target.candidate.stack, state.frameworks.settled(preferences)
     resolution = Resolution(candidate=target.candidate, recipe=recipe, python=target.python)
     while True:
         resolution = _with_stack(resolution, state, index, rules)
@@ -57,9 +59,13 @@ def resolve_candidate(
         resolve = partial(compile_lock, target, inputs=inputs, client=session.index)
         try:
             packages, resolution = installer.with_builds(resolution, resolve)
-        except UnsolvableError as error:
-            pinned = pinned_to_cuda(error, resolution.candidate.stack)
-            pinned |= {pin.name for pin in unmet_pins(error, resolution.candidate.stack)} & {*recipe.unpinned}
+        except RequirementError as error:
+            if state.frameworks.step_back():
+                continue
+            if isinstance(error, BuildError):
+                state.require_torch(["torch"] if "torch" in error.output else [])
+                raise
+            pinned = pinned_to_cuda(error, stack) | {pin.name for pin in unmet_pins(error, stack)} & {*recipe.unpinned}
             if pinned <= state.unpinned:
                 raise
             state.unpinned |= pinned
@@ -70,7 +76,9 @@ def resolve_candidate(
             continue
         find = partial(find_requesters, target, resolution, inputs, packages, session.index)
         requesters = cached("asking", (packages, inputs, recipe, resolution.candidate.python), Requesters, find)
-        if not state.apply_rules(requesters):
+        versions = _versions(resolution, state, packages)
+        state.require_torch({*requesters, *versions}, is_final=True)
+        if not (state.apply_rules(requesters) or state.frameworks.try_next({*requesters, *versions}, versions)):
             return _finish(resolution, state, packages, requesters, rules)
 
 
@@ -91,12 +99,26 @@ class ResolverState:
         self._handled = {need.name for need in parse_requirements(recipe.from_stack_index)}
         self._pattern_matches: set[str] = set()
         direct = self._add_requirements(recipe.requirements)
+        overrides = {need.name: need for need in parse_requirements(recipe.overrides)}
+        pins = [overrides.get(need.name, need) for need in direct]
+        self.frameworks = FrameworkChoices(catalog, candidate, index, pins)
         self.decisions = self._decide(recipe, direct)
         for job in recipe.builds:
             name = self._add_build(job)
             self.decisions[name] = Decision(action="build", reason="No wheel of it suits this stack.", build=job)
         # Known in advance, these save a second resolution.
-        self.apply_rules(need.name for need in (*direct, *self._release_needs(self._candidate.release.extras)))
+        known = {need.name for need in (*direct, *self._release_needs(self._candidate.release.extras))}
+        self.require_torch(known | {"torch" for project in recipe.projects if not project.isolated})
+        self.apply_rules(known)
+
+    def require_torch(self, names: Collection[str], *, is_final: bool = False) -> None:
+        """Raise if the stack lacks a torch that these packages need. With `is_final`, they are all that there are."""
+        if self._candidate.stack.has_torch:
+            return
+        frameworks = self._catalog.frameworks
+        leaves_choice = is_final and not frameworks.asked_for(names)
+        if {*frameworks.torch.asked_by, *(frameworks.torch.implied_by if leaves_choice else ())}.intersection(names):
+            raise StackNeededError(self._candidate, ["torch"])
 
     def _add_requirements(self, lines: Iterable[str]) -> list[Requirement]:
         """Add the lines that apply here, and return those of them that have a name."""
@@ -127,7 +149,7 @@ class ResolverState:
             {n.name for n in self._release_needs(extras)} - {n.name for n in self._release_needs(())} if extras else ()
         )
         names = {*(need.name for need in direct), *by_extra} - {*recipe.carried}
-        decisions = decide(self._catalog, self._candidate, names)
+        decisions = self.frameworks.decisions() | decide(self._catalog, self._candidate, names)
         # Someone has chosen the very build of these.
         chosen = {need.name for need in (*direct, *parse_requirements(recipe.overrides)) if need.url}
         for name in {*chosen, *self._handled, *(project.name for project in recipe.projects)}:
@@ -139,19 +161,21 @@ class ResolverState:
     def excluded(self) -> set[str]:
         """What uv must not look for on the ordinary index."""
         ruled = {name for name, it in self.decisions.items() if it.action != "keep" or _needs_own_index(it)}
-        return ruled | {*self._rules.family_names, *self._pattern_matches, *self.served_by}
+        others = {*self._rules.family_names, *self._pattern_matches, *self.served_by}
+        return (ruled | others) - self.frameworks.packages - {file.name for file in self.frameworks.stand_ins}
 
     @property
     def banned(self) -> set[str]:
         """What neither a build nor a later install may fetch. A user may still compile what rocmenv would."""
         buildable = {name for name, it in self.decisions.items() if it.action == "build"}
         # bitsandbytes is built because PyPI's wheels are flawed or useless here, and a later install would take one.
-        return self.excluded - self.served_by.keys() - (buildable - ({BITSANDBYTES} - self.builds.keys()))
+        allowed = {*self.served_by, *(buildable - ({BITSANDBYTES} - self.builds.keys())), *self.frameworks.unruled}
+        return self.excluded - allowed | {file.name for file in self.frameworks.stand_ins}
 
     @property
     def limits(self) -> tuple[str, ...]:
         kept = ((name, it) for name, it in self.decisions.items() if it.action == "keep" and not _needs_own_index(it))
-        return tuple(name + it.constraint for name, it in kept if it.constraint)
+        return (*(name + it.constraint for name, it in kept if it.constraint), *self.frameworks.constraints)
 
     def origin(self, name: str) -> str:
         return self._origins.get(name) or self._candidate.release.name
@@ -225,7 +249,8 @@ class ResolverState:
 
 def _with_stack(resolution: Resolution, state: ResolverState, index: StackIndex, rules: Rules) -> Resolution:
     """The resolution with the stack's files, and with all else that the rules have decided so far."""
-    files, spare = index.files(state.from_stack)
+    files, spare = index.files([*state.from_stack, *state.frameworks.from_stack])
+    files += state.frameworks.archives
     present, shim = {file.name for file in (*files, *spare)}, None
     triton = next((file for file in files if file.name in rules.triton_names), None)
     if triton and triton.name != rules.triton_names[0]:
@@ -245,7 +270,8 @@ def _with_stack(resolution: Resolution, state: ResolverState, index: StackIndex,
 
 
 def _inputs(resolution: Resolution, state: ResolverState, preferences: Mapping[str, str], rules: Rules) -> Inputs:
-    pinned = tuple(file for file in resolution.stack if rules.is_family(file.name) and file.name not in state.unpinned)
+    exact = (file for file in resolution.stack if rules.is_family(file.name) or file in state.frameworks.archives)
+    pinned = tuple(file for file in exact if file.name not in state.unpinned)
     roots: list[str] = []
     for file in resolution.stack:
         if file.name in rules.triton_names:
@@ -253,22 +279,36 @@ def _inputs(resolution: Resolution, state: ResolverState, preferences: Mapping[s
         elif file.requires:
             roots.append(file.name)
     return Inputs(
-        requirements=(*roots, *state.requirements, "pip"),
-        pinned=pinned,
+        requirements=(*roots, *state.requirements, *state.frameworks.requirements, "pip"),
+        pinned=(*pinned, *state.frameworks.stand_ins),
         overrides=tuple(file for file in resolution.stack if file not in pinned),
         excluded=tuple(sorted(state.excluded - {file.name for file in resolution.stack})),
         preferences=preferences,
     )
 
 
+def _stubs(resolution: Resolution, state: ResolverState) -> set[str]:
+    return {*state.excluded, *(file.name for file in (*resolution.stack, *state.frameworks.stand_ins))}
+
+
+def _versions(resolution: Resolution, state: ResolverState, packages: list[pylock.Package]) -> dict[str, str]:
+    """Of each package that would be installed, as far as this round knows."""
+    stubs = _stubs(resolution, state)
+    found = {str(package.name): version_of(package) for package in packages if package.name not in stubs}
+    return found | {file.name: file.version for file in resolution.stack}
+
+
 def _finish(
     resolution: Resolution, state: ResolverState, packages: list[pylock.Package], requesters: Requesters, rules: Rules
 ) -> Resolution:
     """The resolution with uv's packages less the stubs, and with an account of what the rules changed."""
-    stubs = {*state.excluded, *(file.name for file in resolution.stack)}
+    stubs = _stubs(resolution, state)
+    frameworks = tuple(state.frameworks.chosen(_versions(resolution, state, packages)))
+    resolution = replace(resolution, candidate=replace(resolution.candidate, frameworks=frameworks))
     locked = tuple(_with_hashes(package, resolution.recipe.hashes) for package in packages if package.name not in stubs)
     reject_cuda(locked, rules)
     changes = [*resolution.recipe.changes, *state.changes, *_changes(resolution, state, requesters)]
+    changes += state.frameworks.changes()
     kept = sorted(state.decisions.keys() & {package.name for package in locked})
     env = {key: value for name in kept for key, value in state.decisions[name].env.items()}
     return replace(resolution, locked=locked, changes=tuple(dict.fromkeys(changes)), env=env | resolution.env)
@@ -298,6 +338,10 @@ def _changes(resolution: Resolution, state: ResolverState, requesters: Requester
         if name in state.unpinned:
             other = "Another release" if name in resolution.recipe.unpinned else "A CUDA build"
             yield Change(name, "translate", f"{other} was pinned. {stack[name].version} takes its place.", who)
+        elif name in state.frameworks.packages:
+            continue
+        elif replacement := state.frameworks.replacement_for(name):
+            yield Change(name, "swap", f"{replacement} takes its place. That is the ROCm build for this stack.", who)
         elif name in state.served_by:
             yield Change(name, "swap", f"{state.served_by[name]} owns the same files, and takes its place.", who)
         elif decision is None or decision.action == "stop" or (decision.action == "keep" and name not in stack):

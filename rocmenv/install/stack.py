@@ -1,11 +1,12 @@
 """Finds a stack's files on its own index. uv never sees that index, so it cannot take anything else from it."""
 
 import contextlib
+import re
 import threading
 import zipfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 from packaging.metadata import RawMetadata, parse_email
@@ -15,13 +16,14 @@ from packaging.version import Version
 
 from rocmenv.base import cache
 from rocmenv.base.errors import NotOnIndexError, RocmenvError
-from rocmenv.base.files import scratch_folder
+from rocmenv.base.files import replace_file, scratch_folder
 from rocmenv.base.platform import PLATFORM
 from rocmenv.base.requirements import parse_requirements, version_matches
 from rocmenv.catalog.rules import Rules
 from rocmenv.catalog.stacks import COMPANIONS, Stack
 from rocmenv.indexes.client import IndexClient
 from rocmenv.indexes.download import download
+from rocmenv.indexes.http import with_retries
 from rocmenv.indexes.metadata import MetadataUnavailableError
 from rocmenv.indexes.pages import IndexFile
 from rocmenv.indexes.wheel_cache import StackFile, adopted_file
@@ -59,6 +61,24 @@ class StackIndex:
             return bool(self._index_of[need.name] and self._pick(need))
         except NotOnIndexError:
             return False
+
+    def archive(self, name: str, version: str, url: str) -> StackFile | None:
+        """A zip of other builds of the ordinary index's wheels, whose metadata serves. None if it is absent."""
+        ordinary = (it for it in self._client.ordinary_files(name) if it.version == version and it.is_wheel)
+        twin = next((it for it in ordinary if PLATFORM.supports(it.wheel_tags, self._python)), None)
+        url = self._client.transport.remember_credentials(self._client.config.mirrored(url))
+        file = cached_file(name, IndexFile(filename=url.rpartition("/")[2], url=url, version=version))
+        size = file.download_path.stat().st_size if file.download_path.exists() else self._size_at(url)
+        if twin is None or size is None:
+            return None
+        return self._with_requires(replace(file, size=size), self._client.metadata(twin), set(), set())
+
+    def _size_at(self, url: str) -> int | None:
+        def ask() -> int | None:
+            with self._client.transport.open(url, stop=1, expect=(403, 404)) as reply:
+                return reply.total if reply.status < 300 else None
+
+        return with_retries(ask)
 
     def files(self, wanted: Sequence[str]) -> tuple[tuple[StackFile, ...], tuple[StackFile, ...]]:
         """Torch, `wanted` and all that they need from this index; and then the companions that nothing asked for."""
@@ -198,7 +218,7 @@ class StackIndex:
         files = self._client.files(url, need.name)
         usable = (it for it in files if not it.is_wheel or PLATFORM.supports(it.wheel_tags, self._python))
         suitable = [file for file in usable if version_matches(file.version, str(need.specifier))]
-        if need.name in COMPANIONS:
+        if need.name in COMPANIONS or (need.name in self._index_of and _is_built_per_rocm(suitable)):
             suitable = [file for file in suitable if file.version.partition("+")[2] == self._stack.local]
         return sorted(
             suitable,
@@ -220,14 +240,21 @@ def _is_of_stack(version: str, stack: Stack) -> bool:
     return version.endswith(stack.local) or f"{version}.".startswith(f"{stack.rocm}.")
 
 
+def _is_built_per_rocm(files: Sequence[IndexFile]) -> bool:
+    """Whether each file is for one release of ROCm in full, as on AMD's indexes."""
+    return all(re.search(r"\+rocm\d+\.\d+\.\d+$", file.version) for file in files)
+
+
 def _needs(metadata: RawMetadata) -> Iterable[Requirement]:
     return parse_requirements(metadata.get("requires_dist", ()))
 
 
 def built_as_wheel(file: StackFile, rules: Rules, target: TargetPython) -> StackFile:
-    """Build a downloaded sdist into a wheel, once. A wheel is returned as it is."""
+    """Build a downloaded sdist into a wheel, or take one out of a zip of wheels, once. A wheel stays as it is."""
     if file.filename.endswith(".whl"):
         return file
+    if file.filename.endswith(".zip"):
+        return _unzipped(file, target.candidate.python)
     folder = file.download_path.parent / "-".join(("for", *target.candidate.kernel_targets[:1]))
     if not any(folder.glob("*.whl")):
         with scratch_folder() as scratch:
@@ -239,6 +266,20 @@ def built_as_wheel(file: StackFile, rules: Rules, target: TargetPython) -> Stack
             for wheel in scratch.glob("out/*.whl"):
                 wheel.replace(folder / wheel.name)
     return replace(file, built=f"{folder.name}/{min(folder.glob('*.whl')).name}")
+
+
+def _unzipped(file: StackFile, python: str) -> StackFile:
+    with zipfile.ZipFile(file.download_path) as archive:
+        for member in archive.namelist():
+            wheel = IndexFile(filename=PurePosixPath(member).name, url="", version=file.version)
+            is_ours = wheel.filename.startswith(f"{file.name.replace('-', '_')}-{file.version}-") and wheel.is_wheel
+            if is_ours and PLATFORM.supports(wheel.wheel_tags, python):
+                file = replace(file, built=wheel.filename)
+                if not file.wheel.exists():
+                    replace_file(file.wheel, archive.read(member))
+                return file
+    summary = f"{file.url} holds no wheel of {file.name} {file.version} for Python {python}."
+    raise RocmenvError("no-wheel", summary, "Choose another Python with --python.")
 
 
 def _wheel_metadata(wheel: Path) -> RawMetadata:

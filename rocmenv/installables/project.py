@@ -13,6 +13,7 @@ from rocmenv.environment.environment import Environment
 from rocmenv.environment.foreign import takeover_hint
 from rocmenv.installables.application import Application
 from rocmenv.installables.base import Installable
+from rocmenv.installables.own_stack import on_own_stack
 from rocmenv.installables.request import Goal
 from rocmenv.plan.profile import own_extras
 from rocmenv.projects.code import code_folders
@@ -66,7 +67,8 @@ def _installable(project: Project, goal: Goal, session: Session) -> Installable:
     if not (recipe.requirements or recipe.projects or recipe.changes):
         summary = f"{project.release.name} lists nothing to install on this system."
         raise UsageError("no-requirements", summary, "Is it the right file, and is it complete?")
-    installable = Installable(goal, session, project.release, recipe, project.inputs)
+    installable: Installable | None = on_own_stack(project, goal, session)
+    installable = installable or Installable(goal, session, project.release, recipe, project.inputs)
     installable.preferences, installable.warnings = project.preferences, project.warnings
     installable.passed_over = project.passed_over
     return installable

@@ -38,6 +38,8 @@ def from_index(name: str, file: IndexFile | StackFile) -> Package:
     keys: dict[str, Any] = {"name": file.filename, "url": file.url, "size": size, "hashes": hashes}
     if file.filename.endswith(".whl"):
         return _package(name, file.version, wheels=[PackageWheel(**keys)])
+    if file.filename.endswith(".zip"):  # of wheels
+        return _package(name, file.version, archive=PackageArchive(url=file.url, size=size, hashes=hashes))
     return _package(name, file.version, sdist=PackageSdist(**keys))
 
 

@@ -11,6 +11,7 @@ from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.requirements import distance, minor_of, typed_python
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import ProfileLimits
+from rocmenv.plan.frameworks import each_without_torch
 from rocmenv.plan.messages import require_some_stack, sentences, title
 from rocmenv.plan.models import Candidate, Hardware, Pythons, Release, StackRequest
 from rocmenv.plan.release import Refusal, ReleasePlan, StackPythons, explained_candidate
@@ -34,15 +35,19 @@ def rank_candidates(
     hardware: Hardware,
     request: StackRequest,
     pythons: Pythons,
+    *,
+    torch: bool = True,
 ) -> Iterator[Candidate]:
     """Yields the candidates, best first. `releases`, newest first, is read only as far as the caller goes.
 
     Where there is no candidate, the first `next` raises, naming the nearest thing that works.
+    Without `torch`, each has ROCm alone.
     """
     if not hardware.targets and request.bitsandbytes not in ("auto", "wheel"):
         raise UsageError("usage", f"--bitsandbytes {request.bitsandbytes} builds for a GPU.", "Drop it or --gpu cpu.")
     request = structs.replace(request, python=typed_python(request.python))
-    choices = filter_stacks(catalog, limits, hardware, stack_filter(request, cpu=not hardware.targets))
+    wanted = structs.replace(stack_filter(request, cpu=not hardware.targets), with_torch=torch)
+    choices = filter_stacks(catalog, limits, hardware, wanted)
     remaining = islice(releases, MAX_RELEASES)
     newest = next(remaining, None)
     if newest is None:
@@ -51,8 +56,8 @@ def rank_candidates(
     # An old release that lists no dependencies has only left them out of its metadata.
     judged = chain([newest], (release for release in remaining if release.requires_dist or not newest.requires_dist))
     plans = (ReleasePlan(catalog, choices, release, request, pythons) for release in judged)
-    for each in _tries(plans):
-        yield explained_candidate(*each)
+    ranked = (explained_candidate(*each) for each in _tries(plans))
+    yield from ranked if torch else each_without_torch(ranked)
 
 
 def _tries(plans: Iterator[ReleasePlan]) -> Iterator[_Try]:
@@ -126,6 +131,9 @@ def _distinct(options: list[StackPythons]) -> list[StackPythons]:
 
 def next_stack(failed: Candidate, candidates: Iterable[Candidate]) -> str:
     """A sentence that suggests another stack, or nothing. Rank `candidates` without --rocm and --torch."""
+    if not failed.stack.rocm:
+        return ""
+    candidates = candidates if failed.stack.has_torch else each_without_torch(candidates)
     try:
         others = [each for each in islice(candidates, _LOOKED_AT) if each.stack.name != failed.stack.name]
     except RocmenvError:
@@ -134,7 +142,8 @@ def next_stack(failed: Candidate, candidates: Iterable[Candidate]) -> str:
     if chosen is None:
         return ""
     older = f", with {chosen.release.name}=={chosen.release.version}" if chosen.release != failed.release else ""
-    return f"The next stack worth trying is torch {chosen.stack.name}: {options_for(chosen.stack)}{older}."
+    name = f"torch {chosen.stack.name}" if chosen.stack.has_torch else f"ROCm {chosen.stack.rocm}"
+    return f"The next stack worth trying is {name}: {options_for(chosen.stack)}{older}."
 
 
 def _likeness(other: Candidate, failed: Candidate) -> tuple[bool, ...]:

@@ -76,7 +76,7 @@ def _profile_allows_none(choices: StackChoices, name: str) -> RocmenvError:
 def _request_unmet(choices: StackChoices, name: str) -> RocmenvError:
     wanted = choices.wanted
     closest = nearest(choices.allowed, {"torch": named_version(wanted.torch), "rocm": named_version(wanted.rocm)})
-    hint = f"The nearest that works is {options_for(closest.stack)}." if closest else ""
+    hint = f"The nearest that works is {options_for(closest.stack, with_torch=wanted.with_torch)}." if closest else ""
     if any(wanted.holds(each.stack) for each in choices.runnable):
         return RocmenvError("no-stack", sentences(f"{name} cannot use {wanted.typed}", choices.limits.why), hint)
     if other := next((each for each in choices.incompatible if wanted.holds(each.stack)), None):

@@ -29,6 +29,7 @@ class StackRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     bitsandbytes: BitsandbytesChoice = "auto"
     overrides: tuple[str, ...] = ()  # requirements that win over the project's own
     as_of: str = ""  # a time in UTC; ordinary packages are taken as they were then
+    frameworks: tuple[str, ...] = ()  # packages that only dependencies ask for, and that the stack should serve
 
 
 class Pythons(Struct, frozen=True):
@@ -59,6 +60,20 @@ class Reason(Struct, frozen=True):
     text: str
 
 
+class ChosenFramework(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a resolution made of a framework other than torch."""
+
+    name: str
+    version: str  # empty if it is left out
+    device: Literal["gpu", "cpu"] = "cpu"
+    note: str = ""
+    packages: tuple[str, ...] = ()  # of the ROCm build, which the guard keeps in place
+    preload: dict[str, tuple[str, ...]] = {}  # as in frameworks.toml
+    folders: dict[str, str] = {}
+    wanted: bool = False  # on the GPU, although it is not there
+    overrides: tuple[str, ...] = ()  # requirements that would put it there
+
+
 class Candidate(Struct, frozen=True, kw_only=True):
     """One way to set up: a release, on a stack and a Python. The resolver tries them in turn."""
 
@@ -70,6 +85,7 @@ class Candidate(Struct, frozen=True, kw_only=True):
     bitsandbytes: BitsandbytesRoute | None = None  # also set when not asked for directly; None if no route works
     reasons: tuple[Reason, ...] = ()
     warnings: tuple[str, ...] = ()
+    frameworks: tuple[ChosenFramework, ...] = ()  # known once it is resolved
 
 
 class BuildRequest(Struct, frozen=True, kw_only=True):

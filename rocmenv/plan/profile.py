@@ -17,6 +17,7 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Checkout, Install, Profile, ProfileLimits, Variant, When
 from rocmenv.plan.candidates import rank_candidates
 from rocmenv.plan.conditions import ProfileContext, applicable, fill, profile_context
+from rocmenv.plan.frameworks import without_rocm
 from rocmenv.plan.models import (
     BuildRequest,
     Candidate,
@@ -130,9 +131,9 @@ def app_candidates(
     _reject_needless_options(resolved, request)
     # Where ROCm plays no part, any card will do, and the CPU stack serves only to choose a Python.
     planned_for = hardware if resolved.has_rocm else replace(hardware, targets=())
-    ranked = rank_candidates(catalog, releases, resolved.needs, planned_for, request, pythons)
-    if not resolved.has_torch:
-        ranked = _without_torch(ranked, resolved, hardware)
+    ranked = rank_candidates(catalog, releases, resolved.needs, planned_for, request, pythons, torch=resolved.has_torch)
+    if not resolved.has_rocm:
+        ranked = (without_rocm(candidate, hardware.targets) for candidate in ranked)
     return (_annotated(catalog, candidate, resolved, hardware) for candidate in ranked)
 
 
@@ -141,44 +142,6 @@ def _reject_needless_options(resolved: ResolvedProfile, request: StackRequest) -
         if value and not used:
             named = f"{resolved.name}[{','.join(resolved.extras)}]" if resolved.extras else resolved.name
             raise UsageError("needless-option", f"{named} has no use for --{option}.", "Leave that option out.")
-
-
-def _without_torch(ranked: Iterable[Candidate], resolved: ResolvedProfile, hardware: Hardware) -> Iterator[Candidate]:
-    """Takes torch out of each candidate, and drops those that then repeat an earlier one."""
-    seen = set()
-    try:
-        for candidate in ranked:
-            key = (candidate.release.version, candidate.stack.rocm, candidate.python)
-            if key not in seen:
-                seen.add(key)
-                yield _stripped(candidate, resolved, hardware)
-    except RocmenvError as error:
-        error.hint = re.sub(r" --torch [\d.]*\d", "", error.hint)
-        raise
-
-
-def _stripped(candidate: Candidate, resolved: ResolvedProfile, hardware: Hardware) -> Candidate:
-    stack = replace(candidate.stack, torch="", companions={}, triton="", triton_version="")
-    if stack.layout in ("bundled", "cpu"):  # their sizes are torch's
-        stack = replace(stack, download_mb=0, installed_mb=0)
-    if not resolved.has_rocm:
-        stack = replace(stack, rocm="", local="")
-    return replace(
-        candidate,
-        stack=stack,
-        kernel_targets=candidate.kernel_targets if resolved.has_rocm else hardware.targets,
-        bitsandbytes=None,
-        reasons=tuple(_reasons_left(candidate)),
-    )
-
-
-def _reasons_left(candidate: Candidate) -> Iterator[Reason]:
-    stack = candidate.stack
-    for reason in candidate.reasons:
-        if reason.topic == "rocm" and stack.layout == "bundled":
-            yield Reason("rocm", f"ROCm {stack.rocm} has no wheels without torch, so it must be on the system.")
-        elif reason.topic not in ("torch", "bitsandbytes") and (reason.topic != "rocm" or stack.layout != "cpu"):
-            yield reason
 
 
 def _annotated(catalog: Catalog, candidate: Candidate, resolved: ResolvedProfile, hardware: Hardware) -> Candidate:

@@ -1,15 +1,18 @@
 """The ways to serve one release, best first and each with its reasons; or why there is none."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property, partial
 
 from msgspec import Struct, structs
+from packaging.requirements import Requirement
 
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.requirements import numbers
+from rocmenv.base.platform import PLATFORM
+from rocmenv.base.requirements import name_of, numbers, parse_requirements
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.plan.bitsandbytes import BITSANDBYTES, Verdict, choose_route
+from rocmenv.plan.frameworks import unserved
 from rocmenv.plan.limits import (
     accepts_python,
     by_preference,
@@ -128,9 +131,23 @@ class ReleasePlan:
             python = option.pythons[0]
             route = self.bitsandbytes(option.fit, python).route if self.needs_bitsandbytes(python) else None
             compiles = bool(route and route.kind != "wheel")
-            return rank(option.fit, self.choices.limits, self.choices.wanted, compiles=compiles)
+            asked, tested, *rest = rank(option.fit, self.choices.limits, self.choices.wanted, compiles=compiles)
+            return asked, tested, self._unserved(option.fit, python), *rest
 
-        return sorted(options, key=key)
+        by_frameworks = (
+            StackPythons(it.fit, sorted(it.pythons, key=partial(self._unserved, it.fit))) for it in options
+        )
+        return sorted(by_frameworks, key=key)
+
+    def _unserved(self, fit: Compatible, python: str) -> int:
+        """How many of the frameworks that are asked for would stay on the CPU."""
+        needs = [need for need in self._framework_needs if PLATFORM.applies(need, python, self.release.extras)]
+        return unserved(self._catalog, self.bare_candidate(fit, python), needs) if needs else 0
+
+    @cached_property
+    def _framework_needs(self) -> list[Requirement]:
+        lines = (*self.release.requires_dist, *self.request.frameworks)
+        return list(parse_requirements(line for line in lines if self._catalog.frameworks.concerns(name_of(line))))
 
     def _no_python(self, fits: list[Compatible]) -> Refusal:
         usable = list(dict.fromkeys(python for option in self._with_python(fits, "") for python in option.pythons))

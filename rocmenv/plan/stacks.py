@@ -107,6 +107,7 @@ class StackFilter(Struct, frozen=True, kw_only=True):
     rocm: str = ""
     nightly: bool = False
     typed: str = ""  # the options as the user gave them
+    with_torch: bool = True  # if not, only the stack's ROCm will be installed
 
     def holds(self, stack: Stack) -> bool:
         return (
@@ -166,7 +167,9 @@ def place_among(stack: Stack, globs: tuple[str, ...]) -> int:
     return next((place for place, glob in enumerate(globs) if glob_matches(name, [glob])), len(globs))
 
 
-def options_for(stack: Stack) -> str:
+def options_for(stack: Stack, *, with_torch: bool = True) -> str:
+    if not (with_torch and stack.has_torch):
+        return f"--rocm {stack.rocm}"
     return f"--torch {stack.torch}" if stack.layout == "cpu" else f"--rocm {stack.rocm} --torch {stack.torch}"
 
 

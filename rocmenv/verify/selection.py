@@ -1,12 +1,14 @@
 """Which checks an environment gets, and the check that a probe's report makes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from rocmenv.base.results import Check
+from rocmenv.base.results import Check, Framework
+from rocmenv.base.text import read_text
+from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import ProfileCheck
 from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import gpu_targets, has_code_for
@@ -128,3 +130,17 @@ def _judge_library(id: str, report: ProbeReport, targets: tuple[str, ...]) -> Ch
         others = f", only for {', '.join(sorted(held))}" if held else ", or for any GPU"
         return Check(id, "failed", f"{report.detail}, but it holds no code for {', '.join(missing)}{others}")
     return Check(id, "passed", f"{report.detail}, with code for {', '.join(targets)}")
+
+
+def framework_checks(frameworks: Iterable[Framework], catalog: Catalog) -> tuple[ProfileCheck, ...]:
+    """A check for each framework other than torch. Each has a process to itself, since they may not share one."""
+    known = (it for it in frameworks if it.name != "torch" and it.name in catalog.frameworks.entries)
+    return tuple(
+        ProfileCheck(
+            id=it.name,
+            script=f"{read_text(catalog.frameworks.check_file(it.name))}\n\ncheck({it.device == 'gpu'})\n",
+            timeout=_COMPILING,
+            needs_gpu=it.device == "gpu",
+        )
+        for it in known
+    )

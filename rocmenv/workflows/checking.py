@@ -24,7 +24,7 @@ from rocmenv.locks.format import as_text, read_lock, with_variables
 from rocmenv.plan.conditions import ProfileContext, holds, next_steps, profile_context
 from rocmenv.session import Session
 from rocmenv.verify.runner import Verification, not_run, verify
-from rocmenv.verify.selection import Affected, still_valid
+from rocmenv.verify.selection import Affected, framework_checks, still_valid
 from rocmenv.workflows.import_advice import import_advice, lacks_only_modules
 from rocmenv.workflows.project_check import has_import_check, import_job
 from rocmenv.workflows.result import SetupResult, result_of
@@ -89,7 +89,7 @@ def _verification(venv: Path, receipt: Receipt, app: Profile | None, session: Se
         stack_name="" if candidate.stack.adopted else candidate.stack.label,  # AMD's wheels have two spellings
         kernel_targets=candidate.kernel_targets,
         gpu_count=len(present) or 1,
-        app_checks=app.checks if app else (),
+        app_checks=(*framework_checks(receipt.frameworks, session.catalog), *(app.checks if app else ())),
         imports=partial(import_job, venv, receipt) if has_import_check(receipt) else None,
         env=run_environ(venv, receipt),
         gpu_absent=GPU_ABSENT if receipt.explicit_gpu and not present else "",

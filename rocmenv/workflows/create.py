@@ -25,12 +25,14 @@ from rocmenv.installables.preferences import locked_versions
 from rocmenv.installables.project import open_installable
 from rocmenv.installables.request import Goal
 from rocmenv.plan.bitsandbytes import BITSANDBYTES, rerouted
+from rocmenv.plan.frameworks import framework_notes, framework_packages, installed_frameworks
 from rocmenv.plan.models import Candidate, RequirementSet, StackRequest, merge_requirements
 from rocmenv.plan.notes import rule_notes
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_interpreter, installed_pythons, python_version
 from rocmenv.workflows.checking import with_catalog_settings
 from rocmenv.workflows.departures import departures
+from rocmenv.workflows.frameworks import FrameworkSearch
 from rocmenv.workflows.plugins import resolve_with_plugins
 from rocmenv.workflows.readiness import Readiness, host_warnings
 from rocmenv.workflows.result import difference_between
@@ -164,9 +166,15 @@ def resolve_installable(
         mends=installable.profile is None and not options.repair,
         wants_newest=not (goal.wishes.as_of or installable.preferences.versions),
     )
-    resolution = search.resolve_first(
-        candidates, requirements, with_torch if rerank and not goal.wishes.torch else None
-    )
+    has_torch = "torch" in before or (previous.candidate.stack.has_torch if previous else options.repair)
+    resolution = FrameworkSearch(
+        search=search,
+        installable=installable,
+        requirements=requirements,
+        with_torch=with_torch if rerank and not goal.wishes.torch else None,
+        has_torch=has_torch,
+        may_move=rerank and (options.upgrade or not has_torch),
+    ).resolve(candidates)
     require_additions_met(adding, resolution)
     kept = kept_on(resolution.candidate.python)
     locked = tuple(package for package in resolution.locked if package.name not in kept.left_alone)
@@ -224,6 +232,9 @@ def _candidates(installable: Installable, staying: Receipt | None) -> Iterator[C
             return
         same = replace(goal.wishes, python=staying.candidate.python, torch=staying.candidate.stack.name)
         yield from islice(candidates_if_any(installable, same), 1)
+    elif staying and staying.hardware.targets == goal.hardware.targets:
+        same = replace(goal.wishes, python=staying.candidate.python, rocm=staying.candidate.stack.rocm)
+        yield from islice(candidates_if_any(installable, same), 1)
     yield from installable.candidates(goal.wishes, uncatalogued=True)
 
 
@@ -266,10 +277,15 @@ def with_resolution(receipt: Receipt, plan: Resolution, catalog: Catalog) -> Rec
         receipt,
         candidate=plan.candidate,
         packages=plan.packages,
-        guarded=(*plan.stack_names, *plan.builds),
+        guarded=tuple(dict.fromkeys((*plan.stack_names, *plan.builds, *framework_packages(plan.candidate)))),
+        frameworks=installed_frameworks(plan.candidate),
         banned=plan.banned,
         changes=plan.changes,
-        notes=(*plan.notes, *rule_notes(catalog, plan.candidate, plan.changes, ordinary)),
+        notes=(
+            *framework_notes(plan.candidate),
+            *plan.notes,
+            *rule_notes(catalog, plan.candidate, plan.changes, ordinary),
+        ),
         env=plan.env,
         settings=(),
         checks=(),

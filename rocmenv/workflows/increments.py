@@ -11,7 +11,7 @@ from packaging import pylock
 from rocmenv.base.errors import CandidateError, RocmenvError
 from rocmenv.base.requirements import parse_requirements, same_version, version_matches
 from rocmenv.builds.jobs import with_own_wheels
-from rocmenv.catalog.rules import Rules
+from rocmenv.catalog.catalog import Catalog
 from rocmenv.contents.distributions import Distribution, distributions_in
 from rocmenv.contents.records import is_own_build
 from rocmenv.environment.environment import LOCK_NAME, Environment
@@ -99,7 +99,7 @@ def _new_packages(
             is_as_published = own.origin is not None or not is_own_build(own)
             return is_as_published and package.name not in ruled and same_version(own.version, version_of(package))
         is_wheel = not (package.is_direct or needs_build(package) or package.name in present.recipe.hashes)
-        return is_wheel and package.name not in ruled and not _has_rule(package.name, rules)
+        return is_wheel and package.name not in ruled and not _has_rule(package.name, session.catalog)
 
     found = [package for package in found if package.name not in stubs]
     new = [package for package in found if package.name not in installed] if all(map(fits, found)) else []
@@ -113,7 +113,7 @@ def propose_removal(leaving: Collection[str], environment: Environment, session:
         *receipt.guarded,
         *(name for change in receipt.changes for name in (change.package, *change.required_by)),
     }
-    if any(name in adapted or _has_rule(name, rules) or rules.alternatives_to(name) for name in leaving):
+    if any(name in adapted or _has_rule(name, session.catalog) or rules.alternatives_to(name) for name in leaving):
         return None
     if not (present := _as_locked(environment, receipt, leaving)):
         return None
@@ -127,8 +127,9 @@ def propose_removal(leaving: Collection[str], environment: Environment, session:
     return _proposal(rest, replace(receipt, added=added, kept=kept), session)
 
 
-def _has_rule(name: str, rules: Rules) -> bool:
-    return name == BITSANDBYTES or name in rules.packages or rules.could_bring_cuda(name)
+def _has_rule(name: str, catalog: Catalog) -> bool:
+    rules = catalog.rules
+    return name in (BITSANDBYTES, *rules.packages) or rules.could_bring_cuda(name) or catalog.frameworks.concerns(name)
 
 
 def _as_locked(environment: Environment, receipt: Receipt, leaving: Collection[str] = ()) -> Resolution | None:

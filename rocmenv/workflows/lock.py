@@ -130,7 +130,8 @@ class Snapshot:
 def _make_portable(snapshot: Snapshot, package: Package) -> Package:
     """Hash every file, and put a wheel in place of any build that another installer would get wrong."""
     installed = snapshot.installed[package.name]
-    if any(map(entries.lost_its_token, files_of(package))):
+    is_zipped = package.archive and package.name in snapshot.lock.tool.stack  # no other installer could unpack it
+    if is_zipped or any(map(entries.lost_its_token, files_of(package))):
         return entries.as_wheel(installed)
     package = map_files(package, partial(_hash_file, snapshot.session, package))
     if not all(file.hashes for file in files_of(package)):

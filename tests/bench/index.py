@@ -16,7 +16,7 @@ from rocmenv.base.errors import RocmenvError
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED_FOR
 from rocmenv.config.config import IndexConfig
-from tests.bench import index_pypi, index_stacks
+from tests.bench import index_frameworks, index_pypi, index_stacks
 from tests.bench.index_files import Generated, OnDisk, name_and_version
 from tests.bench.index_server import Answer, Request, Server
 from tests.bench.index_upstream import Forwarded, forwarded
@@ -76,7 +76,8 @@ class BenchIndex(Server):
     def mirrors(self):
         urls = (url for stack in (*shipped_stacks(), *self.stacks) for url in (stack.index, stack.nightly_index))
         hosts = dict.fromkeys(urlsplit(url).netloc for url in urls if url)
-        return tuple((f"https://{host}", f"{self.url}/{host}") for host in hosts)
+        roots = (*(f"/{host}" for host in hosts), *index_frameworks.MIRRORED)
+        return tuple((f"https:/{root}", self.url + root) for root in roots)
 
     def environ(self):
         """The variables that send rocmenv here."""
@@ -149,6 +150,8 @@ class BenchIndex(Server):
 
     def answer(self, request):
         root, _, last = request.path.rstrip("/").rpartition("/")
+        if archive := index_frameworks.release_zip(request.path):
+            return Answer.of(archive, "application/octet-stream")
         try:
             if request.filename or last.endswith(".whl.metadata"):
                 found = self._file(root, last)
@@ -192,9 +195,10 @@ class BenchIndex(Server):
     def _generate(self, root):
         if root == _PYPI:
             copies = [] if self.real_pypi else index_pypi.imitations(shipped_stacks(), self.system)
-            files = [*index_pypi.inventions(), *copies]
+            files = [*index_pypi.inventions(), *copies, *([] if self.real_pypi else index_frameworks.imitations())]
         else:
             files = [file for stack in self.stacks if self._root(stack) == root for file in _stack_files(stack)]
+            files += index_frameworks.files_at(root, self.real_pypi)
         return ((canonicalize_name(file.package.name), file) for file in files)
 
     def _is_amds(self, root):
