@@ -1,9 +1,9 @@
 """rocmenv list"""
 
 import argparse
-import shlex
 from collections.abc import Iterator
 
+from rocmenv.base import shell
 from rocmenv.base.text import in_units
 from rocmenv.cli.console import add_json_option, show, table
 from rocmenv.environment.locate import known_environments
@@ -47,5 +47,5 @@ def _size(each: Listed) -> str:
 def _start_lines(startable: list[Listed]) -> Iterator[str]:
     if startable:
         yield ""
-        rows = [(f"rocmenv start {shlex.quote(each.name)}", shlex.join(each.start)) for each in startable]
+        rows = [(f"rocmenv start {shell.quote(each.name)}", shell.join(each.start)) for each in startable]
         yield from table([("TO START", "WHICH RUNS"), *rows])

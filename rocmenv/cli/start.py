@@ -2,8 +2,8 @@
 
 import argparse
 import os
-import shlex
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.cli.console import ConsoleReporter, tell
 from rocmenv.cli.run import run_in
@@ -27,7 +27,7 @@ def execute(args: argparse.Namespace) -> int:
     environment = Environment(path)
     environment.settle_moves(ConsoleReporter())
     receipt = own_receipt(environment)
-    start, name = start_of(path, receipt), shlex.quote(name_of(path))
+    start, name = start_of(path, receipt), shell.quote(name_of(path))
     if not start.command:
         hint = f"Run your own with `rocmenv run {name} -- COMMAND`, or work in it with `rocmenv shell {name}`."
         raise UsageError("no-start-command", f"{receipt.candidate.release.name} has no start command.", hint)

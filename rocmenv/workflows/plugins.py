@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rocmenv.base.errors import NetworkError, RocmenvError
 from rocmenv.base.requirements import parse_requirements
 from rocmenv.base.results import Change, Reporter
+from rocmenv.catalog.stacks import Stack
 from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import Plugin, read_receipt
 from rocmenv.install.search import one_line
@@ -51,6 +52,8 @@ def resolve_with_plugins(
             raise
         session.reporter.step("Finding out whether a plug-in is at fault")
         trials.choose_stack()
+        if previous:
+            trials.stay_for([it for it in chosen if it.name in working], previous.candidate.stack)
         chosen = trials.sift([], chosen)
         proposal = trials.resolve(chosen)
     return proposal and _with_askers(proposal, installable, chosen)
@@ -78,6 +81,25 @@ class _Trials:
         """Resolve the application alone. If that fails, no plug-in is to blame."""
         if alone := self._quietly([], copy.copy(self._candidates), rerank=True):
             self._first = alone.resolution.candidate
+
+    def stay_for(self, working: list[PluginNeeds], present: Stack) -> None:
+        """Keep the present stack if a newer one would cost a plug-in that works on it."""
+        newer = self._first
+        if not working or newer.stack == present or self._resolves(working, self._on_stack()):
+            return
+        same = [it for it in copy.copy(self._candidates) if it.stack == present]
+        if same and self._resolves(working, same):
+            warning = f"torch stays at {present.name}, since a plug-in's requirements rule out {newer.stack.name}."
+            self._first = replace(same[0], warnings=(*same[0].warnings, warning))
+
+    def _resolves(self, plugins: list[PluginNeeds], candidates: Iterable[Candidate]) -> bool:
+        try:
+            self._quietly(plugins, candidates, rerank=False)
+        except RocmenvError as error:
+            if not _may_be_from(plugins, error):
+                raise
+            return False
+        return True
 
     def sift(self, good: list[PluginNeeds], doubtful: list[PluginNeeds]) -> list[PluginNeeds]:
         """`good`, and each of the doubtful that can join it. Halving finds one among fifty in a dozen tries."""

@@ -1,12 +1,12 @@
 """`rocmenv upgrade`: the checkout, its plug-ins and the packages, as one change."""
 
-import shlex
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.files import data_dir, scratch_folder
 from rocmenv.base.results import Move
@@ -35,7 +35,7 @@ def upgrade(path: Path, options: SetupOptions, session: Session) -> SetupResult:
     receipt = own_receipt(environment)
     options = replace(options, upgrade=True, torch=receipt.wishes.torch, rocm=receipt.wishes.rocm)
     if limits := _typed_limits(receipt):
-        freeing = f"rocmenv setup --upgrade --venv {shlex.quote(str(path))}"
+        freeing = f"rocmenv setup --upgrade --venv {shell.quote(str(path))}"
         session.reporter.note(f"It stays within what was asked for: {limits}. `{freeing}` lets that go.")
     checkout = _checkout_of(receipt, session)
     if not checkout:

@@ -126,6 +126,30 @@ def test_plug_ins_go_through_the_rules_and_never_choose_torch(studio, index):
 
 
 @pytest.mark.slow
+def test_an_upgrade_keeps_the_torch_that_a_working_plug_in_needs(studio, rocmenv, index):
+    studio.profile.write_text(PROFILE.replace("rocm = false", 'requirements = ["torch"]'))
+    index.add("needs-old-torch", requires=["torch<2.11"])
+    studio.setup("--gpu", "gfx1100", "--no-verify", "--torch", "2.10")
+    studio.unpack("dated", "needs-old-torch")
+    before = studio.setup("--no-verify").packages
+    after = rocmenv("setup", "studio", "--upgrade", "--no-verify").ok()
+    assert after.packages == before and "torch stays at 2.10" in " ".join(after.data["warnings"])
+
+
+@pytest.mark.slow
+def test_python_is_chosen_with_the_plug_ins_in_view(studio, index):
+    first = studio.setup("--gpu", "cpu", "--dry-run").data["stack"]["python"]
+    other = "3.12" if first != "3.12" else "3.11"
+    tag = "cp{0}-cp{0}-manylinux_2_17_x86_64".format(other.replace(".", ""))
+    index.add("native", tag=tag)
+    studio.setup()
+    studio.unpack("poses", "native")
+    studio.unpack("misspelt", "no-such-package")
+    result = studio.setup("--gpu", "cpu", "--dry-run")
+    assert result.data["stack"]["python"] == other and notes(result).keys() == {"misspelt"}
+
+
+@pytest.mark.slow
 def test_a_plug_in_whose_package_does_not_compile_is_left_out(studio, tmp_path):
     source = tmp_path / "native"
     source.mkdir()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ from rocmenv.environment.environment import Environment
 from rocmenv.environment.receipt import read_receipt, versions_in
 from rocmenv.locks.origins import installed_origins
 from rocmenv.workflows.settling import settled
+from tests.apps.upstreams import Upstreams
+from tests.bench.cli import versions
 from tests.cluster.support import standard, write
 from tests.released.support import (
     SETUP,
@@ -226,3 +229,22 @@ def test_the_venv_that_a_repair_set_aside_gives_up_the_users_files_and_can_be_re
     assert versions_in(own) == before
     assert read_receipt(own) is None
     assert {name: (own / name).read_text() for name in USERS_FILES} == USERS_FILES
+
+
+@pytest.mark.slow
+def test_its_application_starts_by_name_and_is_upgraded(released, rocmenv, tmp_path):
+    upstreams = Upstreams(tmp_path)
+    publish = partial(upstreams.repository, "someone/teller")
+    publish({"requirements.txt": "plain==1.0", "main.py": "print('old')"})
+    env = {"ROCMENV_MIRROR": f"{released.env['ROCMENV_MIRROR']} {upstreams.mirror}"}
+    checkout = '{ url = "https://github.com/someone/teller", requirements = ["requirements.txt"] }'
+    (tmp_path / "teller.toml").write_text(profile := f'summary = ""\nrocm = false\ncheckout = {checkout}\n')
+    released.setup(tmp_path / "teller.toml", gpu="cpu", env=env)
+    (tmp_path / "teller.toml").write_text(profile + 'start = [{ command = ["python", "${checkout}/main.py"] }]')
+    assert rocmenv("start", "teller").stdout == "old\n"
+
+    publish({"requirements.txt": "plain==2.0", "main.py": "print('new')"})
+    assert versions(rocmenv.json("upgrade", "teller", env=env))["plain"] == "2.0"
+    assert rocmenv("start", "teller").stdout == "new\n"
+    assert rocmenv.json("rollback", "teller")["difference"] == [{"name": "plain", "before": "2.0", "after": "1.0"}]
+    assert rocmenv("start", "teller").stdout == "old\n"
