@@ -24,9 +24,13 @@ class FrameworkEntry(Sourced, frozen=True, kw_only=True):
     asked_by: tuple[str, ...]  # globs on the packages that ask for it on the GPU
     rocm_names: tuple[str, ...] = ()  # ROCm builds that ask for it too, and give way to the one that suits the stack
     own_names: tuple[str, ...] = ()  # ROCm builds that are left as they are
+    constraints: tuple[str, ...] = ()  # on other packages, for any build of it
     has_cpu_build: bool = True
     on_cpu: str = ""  # what to know where it stays on the CPU
     instead: str = ""  # where it has no ROCm build, setup stops with this hint unless something else has the GPU
+
+    def __post_init__(self) -> None:
+        self.check_requirements("constraints", *self.constraints)
 
     def is_asked_by(self, names: Iterable[str]) -> bool:
         return any(name in self.rocm_names or glob_matches(name, self.asked_by) for name in names)
@@ -43,7 +47,6 @@ class FrameworkBuild(Sourced, frozen=True, kw_only=True):
     gpus: tuple[GfxGlob, ...] = ()  # empty: all that the stack has
     versions: dict[Number, str]  # each release, with its range of Pythons
     requirements: tuple[str, ...] = ()  # from the ordinary index
-    constraints: tuple[str, ...] = ()
     from_index: dict[str, Url] = {}  # requirement -> the index that alone serves it
     archive: Url | None = None  # a zip of wheels, which have the names and metadata of the ordinary index's
     stands_for: tuple[str, ...] = ()  # packages whose files it holds under another name
@@ -56,7 +59,7 @@ class FrameworkBuild(Sourced, frozen=True, kw_only=True):
         for version, pythons in self.versions.items():
             if not is_specifier(pythons):
                 raise ValueError(f'`versions` gives "{pythons}" for {version}, not a range such as ">=3.12"')
-        lines = (*self.requirements, *self.constraints, *self.from_index)
+        lines = (*self.requirements, *self.from_index)
         self.check_requirements("requirements", *(filled(line, "1", "rocm") for line in lines))
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from packaging.requirements import Requirement
 
 from rocmenv.base.errors import RocmenvError
-from rocmenv.base.requirements import name_of, numbers
+from rocmenv.base.requirements import name_of, numbers, parse_requirements
 from rocmenv.base.results import Change
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.indexes.wheel_cache import StackFile
@@ -53,6 +53,7 @@ class FrameworkChoices:
         self._untried: dict[str, Iterator[_Taken]] = {}
         self._why_not: dict[str, str] = {}
         self._overrides: dict[str, tuple[str, ...]] = {}
+        self._limits: list[str] = []
         self._trying = ""
 
     def decisions(self) -> dict[str, Decision]:
@@ -94,7 +95,7 @@ class FrameworkChoices:
     @property
     def constraints(self) -> list[str]:
         """The requirements are among them, since an override would take the place of one."""
-        return [*self.requirements, *(line for it in self._taken.values() for line in it.offer.build.constraints)]
+        return [*self.requirements, *self._limits]
 
     @property
     def from_stack(self) -> list[str]:
@@ -128,6 +129,7 @@ class FrameworkChoices:
     def try_next(self, asked: Collection[str], versions: Mapping[str, str]) -> bool:
         """Accept the last try, and begin one for a framework that has had none. True if there is one to resolve."""
         self._trying = ""
+        is_limited = self._limit(versions)
         for name in self._catalog.frameworks.asked_for(asked) if self._candidate.kernel_targets else ():
             if name not in self._untried and not self._is_own(name, versions):
                 if not self._candidate.stack.rocm:
@@ -135,7 +137,14 @@ class FrameworkChoices:
                 self._untried[name] = self._available(name, versions.get(self._entries[name].packages[0], ""))
                 if self._take_next(name):
                     return True
-        return False
+        return is_limited
+
+    def _limit(self, versions: Mapping[str, str]) -> bool:
+        """Take up the constraints of the frameworks that are there. True if a resolved version fails a new one."""
+        present = (entry for entry in self._entries.values() if not versions.keys().isdisjoint(entry.packages))
+        new = [line for entry in present for line in entry.constraints if line not in self._limits]
+        self._limits += new
+        return any(it.name in versions and not allowed(versions[it.name], [it]) for it in parse_requirements(new))
 
     def step_back(self) -> bool:
         """Give up the last try, with which uv found no solution. False if the fault cannot be a try's."""
