@@ -107,8 +107,8 @@ def _compiled_targets(spec: BuildSpec) -> tuple[str, ...]:
 
 def _serving(builds: Iterable[Built], targets: tuple[str, ...]) -> Iterator[Built]:
     """Those that work here. A wheel for more GPUs does; one from a newer system, in a shared home, does not."""
-    glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
     for built in builds:
+        glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")  # Windows has neither
         if glibc_allows(glibc, built.contents.glibc) and all(
             has_code_for(built.contents.targets, gfx) for gfx in targets
         ):

@@ -20,6 +20,7 @@ from rocmenv.base import process
 from rocmenv.base.credentials import without_credentials
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import scratch_folder
+from rocmenv.base.native import native
 from rocmenv.base.text import read_text
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.rules import Rules, requirement_for_import
@@ -133,7 +134,7 @@ class _Backend:
     def _completed(self, answer: _Answer) -> ProjectMetadata:
         metadata = self._metadata
         supplied = tuple(filter(None, map(requirement_for_import, self._undeclared)))
-        opened = (Path(self._without_root(path)) for path in answer.opened if path.startswith(f"{self._root}/"))
+        opened = (Path(self._without_root(path)) for path in answer.opened if path.startswith(f"{self._root}{os.sep}"))
         return replace(
             metadata,
             name=canonicalize_name(answer.name),
@@ -146,7 +147,8 @@ class _Backend:
         )
 
     def _without_root(self, text: str) -> str:
-        return text.replace(self._root.as_uri(), "file://").replace(str(self._root), "")
+        top = Path(self._metadata.folder.anchor)
+        return text.replace(f"{self._root.as_uri()}/", top.as_uri()).replace(f"{self._root}{os.sep}", str(top))
 
     def _failure(self, output: str) -> RocmenvError:
         tail = "".join(f"\n  {line[:300]}" for line in self._without_root(output).strip().splitlines()[-_SHOWN_LINES:])
@@ -180,6 +182,7 @@ def _write_idle_installers(folder: Path) -> Path:
         (folder / f"{name}.py").touch()
         (folder / name).write_text("#!/bin/sh\n")
         (folder / name).chmod(0o755)
+        (folder / f"{name}.cmd").write_text("@exit /b 0\n")
     return folder
 
 
@@ -215,12 +218,12 @@ def _torch_facts(session: Session) -> dict[str, object]:
 
 def make_temp_copy(folder: Path, root: Path) -> Path:
     """Mirror a folder at its own path under `root`. Small files near the top are copied; all else is linked."""
-    copy = root / folder.relative_to("/")
+    copy = root / folder.relative_to(folder.anchor)
     copy.mkdir(parents=True)
     for real, mirror in islice(zip(folder.parents, copy.parents, strict=False), _PARENTS):
         for entry in _entries(real):
             if entry.name != ".git" and not (mirror / entry.name).exists():
-                (mirror / entry.name).symlink_to(entry.path)
+                _link(entry, mirror)
     _copy_top(folder, copy)
     return copy
 
@@ -239,7 +242,14 @@ def _copy_top(folder: Path, copy: Path) -> None:
                 waiting.append((inside, target / entry.name))
                 copied += len(inside)
             else:
-                (target / entry.name).symlink_to(entry.path)
+                _link(entry, target)
+
+
+def _link(entry: os.DirEntry[str], folder: Path) -> None:
+    """Where a file would have to be copied, a large one is left out."""
+    with suppress(OSError):
+        if native.SHARES_FILES or entry.is_dir() or _is_small_file(entry):
+            native.stand_in(Path(entry), folder / entry.name)
 
 
 def _is_small_file(entry: os.DirEntry[str]) -> bool:
