@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.bench.index import BenchIndex
-from tests.windows.wine import MISSING, RX_7900_XTX, Wine, rocmenv_for
+from tests.windows.wine import MISSING, RX_7900_XTX, RealWindows, Wine, rocmenv_for
 
 
 @pytest.fixture(scope="session")
@@ -11,6 +11,9 @@ def wine(tmp_path_factory):
     """Windows with one Radeon. A test that changes the registry or the drive C puts it back."""
     if not (rig := os.environ.get("ROCMENV_TEST_WINE")):
         pytest.skip(MISSING)
+    if rig == "native":
+        yield RealWindows()
+        return
     with Wine(rig, tmp_path_factory.mktemp("wine")) as running:
         running.set_adapters(RX_7900_XTX)
         yield running

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +24,7 @@ RX_7900_XTX = {
 
 def windows_path(path):
     """Wine shows Linux's root as the drive Z."""
-    return "Z:" + str(path).replace("/", "\\")
+    return str(path) if sys.platform == "win32" else "Z:" + str(path).replace("/", "\\")
 
 
 def linux_path(text):
@@ -33,6 +34,8 @@ def linux_path(text):
 
 class Wine:
     """A running Windows of its own, with the rig's files and its own registry. Use it as a context manager."""
+
+    gpu = None  # for --gpu
 
     def __init__(self, rig, folder):
         self.rig, self.prefix = Path(rig).absolute(), folder / "prefix"
@@ -100,6 +103,18 @@ class Wine:
         self.set_registry({ADAPTERS: None} | planted)
 
 
+class RealWindows(Wine):
+    """The same on Windows itself, with no planted GPU. Tests write to C:\\, so it is for a throwaway machine."""
+
+    gpu = "gfx1100"
+
+    def __init__(self):
+        self.python, self.drive_c, self.variables = Path(sys.executable), Path("C:/"), {}
+
+    def command(self, *argv):
+        return list(map(str, argv))
+
+
 def _share(source, destination):
     """Wine's programs are linked, to save 700 MB. Its registry is copied."""
     if source.endswith((".dll", ".exe", ".drv")) and os.stat(source).st_dev == Path(destination).parent.stat().st_dev:
@@ -120,12 +135,17 @@ class WindowsRocmenv(Rocmenv):
 
     wine: Wine = field(kw_only=True)
 
+    def __call__(self, *args, **options):
+        return super().__call__(*args, encoding="utf-8", **options)
+
     def command(self, *args):
         return self.wine.command(self.wine.python, "-m", "rocmenv", *args)
 
     def setup(self, *args, gpu=None, **options):
         """For the planted adapter, unless `gpu` names another."""
-        return super().setup(*args, *(() if "--python" in args else ("--python", PYTHON)), gpu=gpu, **options)
+        return super().setup(
+            *args, *(() if "--python" in args else ("--python", PYTHON)), gpu=gpu or self.wine.gpu, **options
+        )
 
 
 def rocmenv_for(wine, index, folder, user="user"):

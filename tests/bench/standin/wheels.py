@@ -60,7 +60,7 @@ def torch_wheel(stack, source=None, python=PYTHON):
         added |= rocm_files(stack)
         changes = {name: lambda _, content=content: content for name, content in added.items()}
         changes["torch/__init__.py"] = lambda old: old + b"\n" + start + b"import torch._standin.runtime\n"
-        changes["torch/version.py"] = lambda old: _rocm_version(old.decode(), stack)
+        changes["torch/version.py"] = lambda old: rocm_version(old.decode(), stack)
         repack(source, folder, listed, changes=changes, leave_out=_UNUSED_IN_TORCH)
 
     sources = [(_HERE / name).read_bytes() for name in ("runtime.py", "faults.py", "rocm_stubs.c")]
@@ -113,7 +113,7 @@ def _from_pypi(pattern):
     return next(file for name, file in files.items() if re.fullmatch(rf"{pattern}x86_64\.whl", name)).open()
 
 
-def _rocm_version(text, stack):
+def rocm_version(text, stack):
     for name, value in {"__version__": stack.name, "hip": f"{stack.hip}.0", "rocm": stack.rocm}.items():
         text = re.sub(rf"(?m)^({name}\b.*= ).*", rf"\g<1>{value!r}", text)
     return text
