@@ -26,7 +26,7 @@ from rocmenv.workflows.wishes import old_commit_time
 
 MAX_ATTEMPTS = 6
 
-_ABOUT_PINS = ("no-stack", "no-bitsandbytes", "unsolvable", "build-failed")
+_ABOUT_PINS = ("no-stack", "no-rocm-build", "no-bitsandbytes", "unsolvable", "build-failed")
 _DEPENDENCY = re.compile(r"depends? on ([\w.-]+)(?:\{[^}]*\})?((?:,?[=<>~!]=?\d[\w.*+]*)+)")
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+==[\w.+!]+)`")
 
@@ -75,6 +75,8 @@ def _proved(
 def _next_wishes(error: RocmenvError, installable: Installable, session: Session) -> StackRequest:
     """The wishes that would get past this error. The same ones if there are none."""
     wishes = installable.goal.wishes
+    if error.retry:
+        return _overriding(wishes, *error.retry[1::2])
     try:
         if error.id == "no-stack":
             needs = parse_requirements(next(iter(installable.releases())).requires_dist)
