@@ -5,6 +5,7 @@ A test fails if it makes a request to anything but loopback and the package inde
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,8 @@ def home(tmp_path_factory, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    return folder
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture
