@@ -163,6 +163,11 @@ def hand_over(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
 # The user's shell.
 
 
+def usual_shells() -> tuple[str, ...]:
+    """Those to try, in order, where SHELL names none."""
+    return "bash", "sh"
+
+
 def quote(word: str) -> str:
     return shlex.quote(word)
 

@@ -307,8 +307,12 @@ def _find(name: str, environ: Mapping[str, str]) -> str:
 
 
 def _is_cmd() -> bool:
-    """cmd sets PROMPT and PowerShell does not, though activation can leave it there."""
+    """cmd sets PROMPT and PowerShell does not."""
     return "PROMPT" in os.environ
+
+
+def usual_shells() -> tuple[str, ...]:
+    return ("cmd",) if _is_cmd() else ("pwsh", "powershell")
 
 
 def quote(word: str) -> str:

@@ -1,9 +1,9 @@
 """The warning that `run` and `start` give for a config file that cannot work."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.requirements import glob_matches
 from rocmenv.catalog.catalog import Catalog
@@ -24,7 +24,7 @@ def warn_of_configs(name: str, venv: Path, receipt: Receipt, command: Sequence[s
         rules = config_rules(catalog, versions_in(venv), receipt.hardware.targets, name, app=app, receipt=receipt)
         for file in files:
             if errors := [found.summary for found in rules.findings(Path(file)) if found.severity == "error"]:
-                fix = shlex.join(["rocmenv", "doctor", name, "--quick", "--config", file, "--fix"])
+                fix = shell.join(["rocmenv", "doctor", name, "--quick", "--config", file, "--fix"])
                 hint = f"hint: `{fix}` corrects a copy, and names what else is needed."
                 tell("\n".join([f"warning: {file} will not work here.", *(f"  - {said}" for said in errors), hint]))
     except RocmenvError as error:  # the command is the user's, and runs all the same

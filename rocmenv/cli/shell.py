@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from rocmenv.base.files import cache_dir, replace_file
+from rocmenv.base.native import native
 from rocmenv.base.venv import Venv
 from rocmenv.cli.console import tell
 from rocmenv.cli.options import add_environment_argument
@@ -35,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     path = locate(args.env)
-    shell = os.environ.get("SHELL") or next(filter(shutil.which, ("bash", "pwsh", "powershell")), "sh")
+    shell = os.environ.get("SHELL") or next(filter(shutil.which, native.usual_shells()), "sh")
     scripts = Venv(path).scripts
     os.environ["ROCMENV_SCRIPTS"] = str(scripts)
     options = _activating(Path(shell).stem) if (scripts / "activate").exists() else []

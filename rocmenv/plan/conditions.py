@@ -1,7 +1,6 @@
 """A profile's conditions and placeholders, and the next steps that follow from them."""
 
 import re
-import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from rocmenv.base.requirements import glob_matches
 from rocmenv.base.results import Check
+from rocmenv.base.shell import quote
 from rocmenv.base.system import SYSTEM
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import Checkout, Conditional, Profile, Setting, Value, When
@@ -130,7 +130,7 @@ def fill(text: str, context: ProfileContext, *, shell: bool = False) -> str:
 
     def value(name: str) -> str:
         found: str = derived[name] if name in derived else getattr(context, name)
-        return shlex.quote(found) if shell else found
+        return quote(found) if shell else found
 
     return PLACEHOLDER.sub(lambda match: value(match[1]), text)
 

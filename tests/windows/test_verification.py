@@ -21,7 +21,7 @@ UNUSED = ("torch/include/", "torch/bin/", "torch/share/", "torch/testing/_intern
 
 
 def torch_wheel(stack):
-    source = forwarded("torch")[f"torch-{stack.torch}-cp312-cp312-win_amd64.whl"]
+    source = forwarded("torch", "windows")[f"torch-{stack.torch}-cp312-cp312-win_amd64.whl"]
     needs = BytesHeaderParser().parsebytes(source.metadata()).get_all("Requires-Dist")
     listed = next(package for package in wheels_of(stack, PYTHON) if package.name == "torch")
     listed = replace(listed, requires=[*needs, *torch_requirements(stack)])
