@@ -51,15 +51,19 @@ class Loader:
         while waiting:
             path = waiting.pop()
             if path.is_relative_to(self.site) and (elf := read_elf(path)):
-                folders = (path.parent, *_runpath(path, elf))
+                folders = (path.parent, *runpath_of(path, elf))
                 new = {soname: (path, self.find(soname, folders)) for soname in elf.needed if soname not in needs}
                 waiting += (found for _, found in new.values() if found)
                 needs |= new
         return needs
 
     def find(self, soname: str, own_folders: Iterable[Path] = ()) -> Path | None:
-        own = (*own_folders, *self.sdk_folders, *self.conda_folders)
-        return _first(soname, (*own, *self.path_folders)) or _first(soname, self._system_folders)
+        return self.find_alone(soname, (*own_folders, *self.sdk_folders))
+
+    def find_alone(self, soname: str, own_folders: Iterable[Path]) -> Path | None:
+        """Where a library is found if torch has not been imported."""
+        folders = (*own_folders, *self.conda_folders, *self.path_folders)
+        return _first(soname, folders) or _first(soname, self._system_folders)
 
     @cached_property
     def _system_folders(self) -> list[Path]:
@@ -82,7 +86,7 @@ def read_libraries(loader: Loader, system: Collection[str]) -> Libraries:
     lib = loader.site / "torch" / "lib"
     elves = {path: elf for path in sorted(lib.glob("*.so*")) if (elf := read_elf(path))}
     needs = {
-        soname: (path, loader.find(soname, (lib, *_runpath(path, elf))))
+        soname: (path, loader.find(soname, (lib, *runpath_of(path, elf))))
         for path, elf in elves.items()
         if is_torch_library(path.name)
         for soname in elf.needed
@@ -106,7 +110,7 @@ def read_libraries(loader: Loader, system: Collection[str]) -> Libraries:
     )
 
 
-def _runpath(path: Path, elf: Elf) -> list[Path]:
+def runpath_of(path: Path, elf: Elf) -> list[Path]:
     return [Path(re.sub(r"\$\{?ORIGIN\}?", lambda _: str(path.parent), folder)) for folder in elf.runpath]
 
 

@@ -2,9 +2,19 @@
 
 from msgspec import Struct
 
+from rocmenv.base.results import Check, Framework
+
 
 def is_torch_library(soname: str) -> bool:
     return soname.removeprefix("lib").startswith(("torch.", "torch_", "c10"))
+
+
+class RocmNeeds(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The ROCm libraries that a package needs, and that the loader would not find."""
+
+    missing: dict[str, str] = {}  # soname -> a file that needs it
+    in_wheels: dict[str, str] = {}  # soname -> the folder in which another package has it
+    built_on: str = ""  # the ROCm that its search path names
 
 
 class InstalledPackage(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -14,6 +24,7 @@ class InstalledPackage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     torch_pin: str = ""  # the versions of torch that it accepts
     links: tuple[str, ...] = ()  # the sonames that its libraries need
     unresolved: tuple[str, ...] = ()  # a few of the torch symbols that they need and this torch lacks
+    rocm: RocmNeeds | None = None  # None unless it links ROCm by itself, and not through torch
     numpy_1_module: str = ""  # one of its files that was compiled for NumPy 1 alone
     size: int = 0  # in bytes; measured only for NVIDIA's runtime
     edited: bool = False  # rocmenv built it, with its recipe's edits to the source
@@ -45,6 +56,7 @@ class Torch(Struct, frozen=True, kw_only=True):
     device_packages: dict[str, tuple[str, ...]] = {}  # target -> what the extra for it installs
     empty_packs: tuple[str, ...] = ()
     lacks_distributed: bool = False
+    has_fused_attention: bool = False
 
 
 class Libraries(Struct, frozen=True, kw_only=True):
@@ -80,6 +92,8 @@ class ReceiptFacts(Struct, frozen=True, kw_only=True):
     app: str = ""
     drift: tuple[str, ...] = ()
     adopted: bool = False  # someone else installed its stack
+    frameworks: tuple[Framework, ...] = ()
+    failed: tuple[Check, ...] = ()  # of its last checks
 
     @property
     def for_cpu(self) -> bool:

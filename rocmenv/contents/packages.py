@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from rocmenv.catalog.rules import Rules
-from rocmenv.contents.binaries import needed_by
+from rocmenv.contents.binaries import constants, needed_by
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.distributions import EDITS_FILE, Distribution
 from rocmenv.contents.elf import dynamic_strings, symbols
 from rocmenv.contents.models import InstalledPackage, is_torch_library
+from rocmenv.contents.rocm_needs import RocmFinder
 from rocmenv.contents.torch import missing_files
 
 _REQUIREMENT = re.compile(r"([\w.-]+) *(?:\[[^\]]*\])? *\(?([^;()@]*)")
@@ -24,11 +25,12 @@ _EXAMPLES = 2
 
 
 class PackageReader:
-    def __init__(self, site: Path, rules: Rules, *, binaries: bool) -> None:
-        """Reads packages of one site. Without `binaries`, no library is opened, since only ROCm's checks need them."""
+    def __init__(self, site: Path, rules: Rules, rocm: RocmFinder, *, suspects: Collection[str]) -> None:
+        """Reads packages of one site. `suspects` are those to search for modules that need NumPy 1."""
         self._site = site
         self._rules = rules
-        self._binaries = binaries
+        self._rocm = rocm
+        self._suspects = suspects
 
     def read(self, found: Distribution) -> InstalledPackage:
         needs = _requirements(found)
@@ -41,12 +43,16 @@ class PackageReader:
         )
         if self._rules.is_cuda_runtime(found.name):
             return replace(package, size=_size(found))
-        if not self._binaries or found.name == "torch" or found.name in self._rules.harmless_cuda_binaries:
+        if found.name in self._rules.harmless_cuda_binaries:
             return package
-        links = _needed(found)
-        if any(map(self._rules.is_cuda_library, links)) or not any(map(is_torch_library, links)):
-            return replace(package, links=links)
-        return replace(package, links=links, unresolved=self._unresolved(found.libraries))
+        links = () if found.name == "torch" else _needed(found)
+        on_torch, on_rocm = any(map(is_torch_library, links)), any(map(self._rocm.is_rocm_library, links))
+        if self._suspects and (on_torch or on_rocm or found.name in self._suspects):
+            package = replace(package, numpy_1_module=_numpy_1_module(found))
+        if on_torch and not any(map(self._rules.is_cuda_library, links)):
+            return replace(package, links=links, unresolved=self._unresolved(found.libraries))
+        alone = on_rocm and not (on_torch or "torch" in needs or self._rules.is_family(found.name))
+        return replace(package, links=links, rocm=self._rocm.needs_of(found) if alone else None)
 
     def _unresolved(self, libraries: Iterable[Path]) -> tuple[str, ...]:
         if not (self._site / "torch/lib/libc10.so").exists():  # a distribution's torch keeps them elsewhere
@@ -70,6 +76,16 @@ def _requirements(found: Distribution) -> dict[str, str]:
         # A line with a marker may not apply, so its versions are not held against anything.
         requirements[canonicalize_name(match[1])] = "" if ";" in match.string else match[2].strip()
     return requirements
+
+
+def _numpy_1_module(found: Distribution) -> str:
+    """A module that is built for NumPy 2 looks for its API in numpy._core first."""
+    for path in found.libraries:
+        is_module = "python" in path.name or not (path.name.startswith("lib") or path.suffix == ".dll")
+        strings = constants(path) if is_module else b""
+        if b"_ARRAY_API" in strings and b"numpy.core" in strings and b"numpy._core" not in strings:
+            return path.name
+    return ""
 
 
 def _size(found: Distribution) -> int:

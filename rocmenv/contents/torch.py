@@ -44,6 +44,7 @@ def read_torch(site: Path, distributions: Sequence[Distribution]) -> Torch | Non
         cuda=values.get("cuda", ""),
         python=f"3.{tags[0]}" if len(tags) == 1 else "",
         damage=(*_damage(site, installs, values.get("__version__", "")), *missing_files(site, sdk)),
+        has_fused_attention=any(site.glob("torch/lib/*aotriton*")),
     )
     return _with_kernels(torch, site, distributions) if torch.hip else torch
 

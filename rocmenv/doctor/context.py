@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from string import Template
 
@@ -93,14 +94,29 @@ class DoctorContext(HostContext):
 
     def framework_of(self, package: InstalledPackage) -> str:
         """The name under which the catalog has advice for a package other than torch."""
-        return next((name for name in self.catalog.advice if package.name.startswith(name)), OTHER_FRAMEWORKS)
+        held = (name for name, parts in self.frameworks.items() if package in parts)
+        named = (name for name in self.catalog.advice if package.name.startswith(name))
+        return next(chain(held, named), OTHER_FRAMEWORKS)
+
+    @cached_property
+    def frameworks(self) -> dict[str, list[InstalledPackage]]:
+        """The installed frameworks other than torch, each with its packages."""
+        parts = {
+            name: [
+                it
+                for it in self.contents.packages
+                if it.name in (*entry.packages, *entry.own_names) or entry.is_asked_by([it.name])
+            ]
+            for name, entry in self.catalog.frameworks.entries.items()
+        }
+        return {name: packages for name, packages in parts.items() if packages}
 
     @property
     def _repair(self) -> str:
         if self.contents.conda:
             return (
                 "doctor does not change conda environments. For a ROCm venv with the same packages, run "
-                f"`{self.python} -m pip list --format=freeze > frozen.txt && rocmenv setup -r frozen.txt`."
+                f"`{self.python} -m pip list --format=freeze > frozen.txt; rocmenv setup -r frozen.txt`."
             )
         return f"`rocmenv doctor {quoted(self.contents.name)} --fix` repairs this."
 

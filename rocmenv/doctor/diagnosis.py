@@ -1,6 +1,6 @@
 """From everything that doctor gathered to its findings, root cause first."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar, get_args
 
 from msgspec import Struct
@@ -12,9 +12,10 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.faults import HOST_LAYERS, Layer, LogPattern, load_log_patterns
 from rocmenv.contents.models import Contents
 from rocmenv.doctor.context import Crashes, DoctorContext, quoted
+from rocmenv.doctor.frameworks import FRAMEWORK_CHECKS, SLOW_ATTENTION, on_cpu
 from rocmenv.doctor.logs import CERTAIN, LIKELY, check_scores
 from rocmenv.doctor.modified import modified_files
-from rocmenv.doctor.packages import PACKAGE_CHECKS
+from rocmenv.doctor.packages import PACKAGE_CHECKS, extensions
 from rocmenv.doctor.plugins import plugin_requirements
 from rocmenv.doctor.torch import KERNEL_CHECKS, LIBRARY_CHECKS, TORCH_CHECKS, found_by_loader
 from rocmenv.doctor.windows import WINDOWS_CHECKS, workaround
@@ -62,16 +63,32 @@ def diagnose(facts: Facts, catalog: Catalog) -> tuple[Finding, ...]:
     findings = _host_findings(facts, host, crashes)
     if env := facts.examined(catalog):
         blamed = {found.id for found in findings if found.severity == "error"}
-        checks = (*TORCH_CHECKS, *_ROCM_CHECKS[env.machine.system]) if env.torch.hip else (*TORCH_CHECKS, workaround)
-        findings += (
-            found for found in _run_each((*checks, plugin_requirements), env, crashes) if found.id not in blamed
-        )
-        if facts.checks:
-            findings = _with_self_test(_root_causes(findings, catalog), facts.checks, env)
+        findings += (found for found in _run_each(_checks_for(env), env, crashes) if found.id not in blamed)
+        if checks := (*facts.checks, *_earlier_failures(facts)):
+            findings = _with_self_test(_root_causes(findings, catalog), checks, env)
     if crashes:
         findings.append(host.found("check-crashed", crashes))
     findings = [*_root_causes(findings, catalog), *facts.config]
     return tuple(sorted(findings, key=lambda found: get_args(Severity).index(found.severity)))
+
+
+def _checks_for(env: DoctorContext) -> Iterator[Callable[[DoctorContext], Iterable[Finding]]]:
+    recorded = env.contents.recorded
+    yield from TORCH_CHECKS
+    yield from _ROCM_CHECKS[env.machine.system] if env.torch.hip else (workaround,)
+    yield from (*FRAMEWORK_CHECKS, plugin_requirements)
+    # Beside an NVIDIA GPU, a framework's CUDA build may be just what is wanted.
+    if env.targets and not env.machine.nvidia and not (recorded and recorded.for_cpu):
+        yield from (on_cpu,) if env.contents.torch else (on_cpu, extensions)
+
+
+def _earlier_failures(facts: Facts) -> Iterator[Check]:
+    """The checks that failed when the environment was last changed, and have not run since."""
+    recorded = facts.contents.recorded if facts.contents else None
+    ran = {check.id for check in facts.checks if check.status != "not-run" or check.unavailable}
+    for check in recorded.failed if recorded else ():
+        if check.id not in ran:
+            yield replace(check, detail=f"at the last setup, {check.detail}")
 
 
 def nvidia_machine(facts: Facts, catalog: Catalog) -> Finding | None:
@@ -115,6 +132,8 @@ def _root_causes(findings: Sequence[Finding], catalog: Catalog) -> list[Finding]
 def _with_self_test(findings: Sequence[Finding], checks: Sequence[Check], env: DoctorContext) -> list[Finding]:
     """Add the self-test's failures. One that an earlier finding accounts for becomes evidence for it."""
     failed = [check for check in checks if check.status == "failed"]
+    if any(check.id == "attention-flash" and check.status == "passed" for check in checks):
+        findings = [found for found in findings if found.id != SLOW_ATTENTION]
     if not failed:
         computed = any(check.id == "gpu-kernel" and check.status == "passed" for check in checks)
         return [_outweighed(found, env) for found in findings] if computed else list(findings)
@@ -146,7 +165,9 @@ def _causes(check: Check, patterns: Mapping[str, LogPattern], env: DoctorContext
     """The faults that would account for a failed check. The first is the one to report."""
     faults = env.catalog.faults
     scores = check_scores(check.detail, patterns)
-    ranked = sorted((id for id in scores if faults[id].layer != "look-alike"), key=lambda id: -scores[id])
+    other = check.id in env.frameworks
+    possible = (id for id in scores if faults[id].layer != "look-alike" and not (other and faults[id].torch_only))
+    ranked = sorted(possible, key=lambda id: -scores[id])
     by_check = [id for id, fault in faults.items() if glob_matches(check.id, fault.probes)]
     certain, likely = ([id for id in ranked if scores[id] >= floor] for floor in (CERTAIN, LIKELY))
     return [*certain, *by_check, *likely, "self-test-failed", *ranked]
@@ -156,4 +177,6 @@ def _new_finding(id: str, check: Check, line: str, env: DoctorContext) -> Findin
     output = [text for text in check.detail.splitlines()[1:] if text.strip()][-_OUTPUT_LINES:]
     if id == "multi-gpu-p2p" and env.facts.iommu_translates:
         output.append("The IOMMU translates the GPUs' addresses: the kernel was not started with iommu=pt")
-    return replace(env.found(id, [line, *output], check=check.id, env=quoted(env.contents.name)), severity="error")
+    framework = check.id if check.id in env.frameworks else ""
+    found = env.found(id, [line, *output], framework=framework, check=check.id, env=quoted(env.contents.name))
+    return replace(found, severity="error")

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocmenv.base.errors import UsageError
+from rocmenv.base.requirements import version_matches
 from rocmenv.base.results import Check, Reporter
 from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
@@ -17,13 +18,15 @@ from rocmenv.catalog.profiles import recorded_profile
 from rocmenv.contents.distributions import read_distributions
 from rocmenv.contents.dll_loader import read_dlls
 from rocmenv.contents.loader import Loader, read_amdsmi, read_libraries
-from rocmenv.contents.models import Contents, Interpreter, Libraries, ReceiptFacts
+from rocmenv.contents.models import Contents, InstalledPackage, Interpreter, Libraries, ReceiptFacts
 from rocmenv.contents.packages import PackageReader, bitsandbytes_libraries, triton_damage
+from rocmenv.contents.rocm_needs import RocmFinder
 from rocmenv.contents.torch import read_torch
 from rocmenv.contents.workarounds import workarounds
 from rocmenv.doctor.config import ConfigRules, config_rules
 from rocmenv.doctor.context import Crashes, DoctorContext
 from rocmenv.doctor.diagnosis import Facts, nvidia_machine
+from rocmenv.doctor.frameworks import rocm_frameworks
 from rocmenv.doctor.modified import of_stack, read_modified
 from rocmenv.doctor.plugins import read_plugin_gaps
 from rocmenv.environment.locate import default_environment, locate, name_of
@@ -35,6 +38,7 @@ from rocmenv.host.facts import MIOPEN_FOLDERS, read_host_facts
 from rocmenv.host.machine import Machine, gpu_variables
 from rocmenv.host.registry import system_folder
 from rocmenv.verify.runner import Verification, verify
+from rocmenv.verify.selection import framework_checks
 
 _MODULES = ("*.so", "*.pyd")
 
@@ -60,7 +64,7 @@ def gather(venv: Path | None, catalog: Catalog, reporter: Reporter, *, quick: bo
         contents = ContentsReader(venv, environ, catalog, crashes).read(facts.machine, receipt, quick=quick)
         facts = replace(facts, contents=contents)
     env = facts.examined(catalog)
-    if env and not quick and _can_run(env.contents) and not nvidia_machine(facts, catalog):
+    if env and not quick and _can_run(env) and not nvidia_machine(facts, catalog):
         with crashes.catch("the self-test"):
             facts = replace(facts, checks=_self_test(env, environ, reporter))
     return replace(facts, crashes=tuple(crashes))
@@ -75,12 +79,13 @@ def _harmless(environ: dict[str, str]) -> dict[str, str]:
     return dict(os.environ) | {name: value for name, value in environ.items() if name in names}
 
 
-def _can_run(contents: Contents) -> bool:
+def _can_run(env: DoctorContext) -> bool:
     """Whether the self-test is worth running. On a CUDA or CPU torch that was not asked for, it adds nothing."""
+    contents = env.contents
     if not contents.interpreter.exists:
         return False
     if contents.torch is None:
-        return bool(contents.recorded or contents.package("torch"))
+        return bool(contents.recorded or contents.package("torch") or rocm_frameworks(env))
     return bool(contents.torch.hip or (contents.recorded and contents.recorded.for_cpu))
 
 
@@ -88,11 +93,13 @@ def _self_test(env: DoctorContext, environ: dict[str, str], reporter: Reporter) 
     recorded, app = env.contents.recorded, _profile(env.contents, env.catalog)
     # No targets would mean the CPU, so a machine without a GPU names one that is absent.
     targets = () if recorded and recorded.for_cpu else env.kernel_targets or ("absent",)
+    told = (it for it in (recorded.frameworks if recorded else ()) if it.name in env.frameworks)
+    frameworks = {it.name: it for it in (*rocm_frameworks(env), *told)}
     verification = Verification(
         venv=Path(env.contents.path),
         kernel_targets=targets,
         gpu_count=len(env.machine.selected) or 1,
-        app_checks=app.checks if app else (),
+        app_checks=(*framework_checks(frameworks.values(), env.catalog), *(app.checks if app else ())),
         env=environ,
         gpu_absent="" if env.kernel_targets else "there is no usable AMD GPU",
         leave_bytecode=recorded is not None,
@@ -126,6 +133,7 @@ class ContentsReader:
         self._base = prefix_of(self._venv.python)
         self._site = self._venv.site_packages
         self._torch_site = self._find_torch_site()
+        self._loader = Loader(self._torch_site, (self._venv.path, self._base), environ)
         self._distributions = read_distributions(self._site)
         if self._torch_site != self._site:
             own = {found.name for found in self._distributions}
@@ -150,18 +158,24 @@ class ContentsReader:
             plugins=lambda: read_plugin_gaps(self._venv.path, receipt, self._distributions, self._catalog),
             recorded=lambda: self._recorded(receipt) if receipt else None,
         )
-        rocm = bool(contents.torch and contents.torch.hip)
-        reader = PackageReader(site, self._catalog.rules, binaries=rocm)
-        contents = self._with(contents, packages=lambda: tuple(map(reader.read, self._distributions)))
-        if not rocm:
+        contents = self._with(contents, packages=self._packages)
+        if not (contents.torch and contents.torch.hip):
             return contents
         stack = of_stack(self._distributions, self._catalog.rules)
         contents = self._with(contents, modified=lambda: read_modified(stack, thorough=not quick))
         return self._with_rocm_parts(contents, machine)
 
+    def _packages(self) -> tuple[InstalledPackage, ...]:
+        catalog, installed = self._catalog, self._distributions
+        sonames = catalog.faults["rocm-library-not-found"].looks_for["libraries"].split()
+        has_numpy_2 = any(found.name == "numpy" and version_matches(found.version, ">=2") for found in installed)
+        frameworks = ["torch", *(found.name for found in installed if catalog.frameworks.concerns(found.name))]
+        finder = RocmFinder(self._loader, installed, sonames)
+        reader = PackageReader(self._torch_site, catalog.rules, finder, suspects=frameworks if has_numpy_2 else ())
+        return tuple(map(reader.read, installed))
+
     def _with_rocm_parts(self, contents: Contents, machine: Machine) -> Contents:
-        sites = (self._site, self._torch_site)
-        loader = Loader(self._torch_site, (self._venv.path, self._base), self._environ)
+        sites, loader = (self._site, self._torch_site), self._loader
         tritons = [found for found in self._distributions if found.name in self._catalog.rules.triton_names]
         return self._with(
             contents,
@@ -212,6 +226,8 @@ class ContentsReader:
             app=receipt.app,
             drift=drift(self._venv.path, receipt),
             adopted=bool(stack.adopted),
+            frameworks=receipt.frameworks,
+            failed=tuple(check for check in receipt.checks if check.status == "failed"),
         )
 
     def _toolkit(self, machine: Machine) -> str:

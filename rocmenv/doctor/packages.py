@@ -12,6 +12,7 @@ from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import has_code_for
 from rocmenv.contents.models import InstalledPackage, is_torch_library
 from rocmenv.doctor.context import DoctorContext, listed, quoted
+from rocmenv.doctor.frameworks import slow_attention
 from rocmenv.doctor.torch import pulled_in_by
 from rocmenv.plan.bitsandbytes import built_with, flaw_of, loader_choice, wanted_library
 
@@ -73,6 +74,8 @@ def extensions(env: DoctorContext) -> Iterator[Finding]:
             continue
         if signs := list(_cuda_signs(env, package)):
             yield _cuda_only(env, package, signs)
+        elif not env.torch.hip:
+            continue
         elif _is_extension(package) and (signs := list(_other_build(env, package))):
             yield env.found("extension-abi-mismatch", signs, package=package.label, torch=f"torch {env.torch_version}")
         elif name in cuda_only and not _is_rocm_build(env, package):
@@ -94,7 +97,12 @@ def _cuda_only(env: DoctorContext, package: InstalledPackage, evidence: list[str
     rule = env.catalog.rules.packages.get(package.name)
     other = rule and (rule.instead or rule.replacement)
     instead = f"In its place: {other}." if other else ""
-    return env.found("cuda-only-package", evidence, case=case, package=package.label, instead=instead)
+    # Without torch there is no stack for a repair to keep, and a framework's ROCm build is better than its removal.
+    name = env.framework_of(package)
+    framework = name if name in env.frameworks or not env.torch.hip else ""
+    return env.found(
+        "cuda-only-package", evidence, case=case, framework=framework, package=package.label, instead=instead
+    )
 
 
 def tritons(env: DoctorContext) -> Iterator[Finding]:
@@ -168,4 +176,4 @@ def _library_choice(env: DoctorContext, package: InstalledPackage) -> tuple[str,
     return "", chosen or wanted_library(data, package.version, env.hip)
 
 
-PACKAGE_CHECKS = (library, companions, tritons, extensions, flash_attention, leftovers)
+PACKAGE_CHECKS = (library, companions, tritons, extensions, flash_attention, slow_attention, leftovers)

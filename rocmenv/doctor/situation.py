@@ -28,7 +28,7 @@ _NAMELESS = re.compile(rb"amd radeon +(?:tm +)?graphics")
 
 # Between a name and its version: in a table, a file's name, `pip freeze`, a banner, or JSON.
 _SEPARATOR = (
-    rb"""["'*`]{0,2}(?:[ \t|]{0,80}|-|(?:[ _.]{1,3}version_{0,2})?["'*`]{0,2} ?(?:===?|[:=])[ *]{0,80}"""
+    rb"""["'*`]{0,2}(?:[ \t|]{0,80}|-|(?:[ _.]{1,3}version_{0,2})?["'*`]{0,2} {0,40}(?:===?|[:=])[ *]{0,80}"""
     rb"""|[ _]version |,\s{0,20}"version": ?)["'`]?v?"""
 )
 _VERSION = rb"(\d{1,4}\.\d{1,4}(?:\.?[a-z]{0,4}\d{1,9}){0,4}(?:(?:\+|%2b)[a-z0-9]{1,30}(?:\.[a-z0-9]{1,30}){0,8})?)"

@@ -48,7 +48,7 @@ def presence(env: DoctorContext) -> Iterator[Finding]:
         users = [package.name for package in env.contents.packages if "torch" in package.requires]
         if users or (env.contents.recorded and env.contents.recorded.torch):
             yield env.found("torch-missing", [f"It is required by {listed(users) or 'the receipt'}"])
-        elif not env.contents.recorded:
+        elif not env.contents.recorded and not env.frameworks:
             yield env.found("torch-missing", [], case="unneeded")
 
 

@@ -69,7 +69,7 @@ class Repair:
 def repair_for(facts: Facts, findings: Sequence[Finding], catalog: Catalog, *, guard: bool) -> Repair:
     """What those findings call for."""
     env, ids = facts.examined(catalog), {found.id for found in findings if isinstance(found, Repairable)}
-    errors = {found.id for found in findings if found.severity == "error" and found.id in catalog.faults}
+    errors = {found.id for found in findings if found.severity == "error" and isinstance(found, Repairable)}
     if not (env and env.hip):
         damaged = {"torch"} if "broken-torch-install" in ids else set()
         return Repair(guard=guard, restore=frozenset(damaged))

@@ -17,6 +17,7 @@ DOCTORS_OWN = {
     "files-modified",
     "leftover-nvidia-packages",
     "no-gpu",
+    "plugin-requirements-missing",
     "self-test-failed",
 }
 

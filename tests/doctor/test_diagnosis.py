@@ -40,7 +40,7 @@ def test_a_crashed_check_does_not_end_the_report(tmp_path, monkeypatch):
     def faulty(env):
         raise KeyError("boom")
 
-    monkeypatch.setattr(diagnosis, "_ROCM_CHECKS", (faulty, *diagnosis._ROCM_CHECKS))
+    monkeypatch.setitem(diagnosis._ROCM_CHECKS, "linux", (faulty, *diagnosis._ROCM_CHECKS["linux"]))
     monkeypatch.setattr(doctor_contents, "read_libraries", lambda *_: 1 / 0)
     found = findings_of(Venv(tmp_path).stack().add("triton", "3.8.0"))
     assert ids(found) == ["triton-conflict", "check-crashed"]

@@ -43,8 +43,8 @@ def test_the_captured_reports():
     among = sum(kind in [cause.id for cause in found] for kind, found in answers)
     first = sum(kind in [cause.id for cause in found[:1]] for kind, found in answers)
     print(f"{len(reports)} logs: the right kind is among the causes for {among}, and first for {first}")
-    assert among >= 0.95 * len(reports)
-    assert first >= 0.75 * len(reports)
+    assert among == len(reports)
+    assert first >= 67
     assert max(len(found) for _, found in answers) == 5
     assert not [c for kind, found in answers for c in found if kind.startswith("not-env") and c.severity == "error"]
 

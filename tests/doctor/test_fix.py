@@ -48,13 +48,16 @@ def rocm_venv(index, folder):
     return folder / "venv"
 
 
-def fix(index, folder, *options, typed=None):
-    command = [sys.executable, "-m", "rocmenv", "doctor", folder, "--fix", "--json", *options]
+def fix(index, folder, *options, typed=None, machine=None, glibc=""):
+    on_glibc = f"import os, runpy; os.confstr = lambda name: 'glibc {glibc}'; runpy.run_module('rocmenv')"
+    rocmenv = ["-c", on_glibc] if glibc else ["-m", "rocmenv"]
+    command = [sys.executable, *rocmenv, "doctor", folder, "--fix", "--json", *options]
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{typed}\n".encode())
     try:
         stdin = subprocess.DEVNULL if typed is None else terminal
-        done = SimulatedMachine(["gfx1100"]).run(command, env=os.environ | index.environ() | {"CC": "cc"}, stdin=stdin)
+        environ = os.environ | index.environ() | {"CC": "cc"}
+        done = (machine or SimulatedMachine(["gfx1100"])).run(command, env=environ, stdin=stdin)
     finally:
         os.close(keyboard)
         os.close(terminal)

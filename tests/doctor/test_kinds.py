@@ -380,6 +380,8 @@ def test_every_fault_that_files_can_show_has_a_case():
     faults = load_entries((SHIPPED,), "faults.toml", "fault", Fault)
     visible = {id for id, fault in faults.items() if not fault.log_only and not fault.probe_only}
     elsewhere = {"check-crashed", "environment-drift", "files-modified"}  # test_diagnosis.py and test_modified.py
+    elsewhere |= {"framework-on-cpu", "numpy-abi-mismatch", "slow-attention"}  # test_frameworks.py
+    elsewhere |= {"plugin-requirements-missing"}  # tests/apps
     assert visible - {param.values[0] for param in CASES} == elsewhere
 
 
@@ -402,7 +404,8 @@ def test_every_fault_that_files_can_show_has_a_case():
 def test_a_healthy_machine_of_each_family_gives_nothing(tmp_path, gfx):
     venv = Venv(tmp_path).stack(PER_GPU, devices=[gfx]).add("nvidia-ml-py").add("peft", requires=["torch>=1.13"])
     bitsandbytes(venv, "0.50.2", "rocm72", "rocm715", targets=(gfx,))
-    assert findings_of(venv, SimulatedMachine([gfx])) == ()
+    notes = [("slow-attention", "info")] if gfx == "gfx1103" else []
+    assert [(found.id, found.severity) for found in findings_of(venv, SimulatedMachine([gfx]))] == notes
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,9 @@ def test_each_check_runs_on_the_oldest_python(name):
     st.sampled_from(["jax", "jax==0.10.2", "tensorflow<2.20", "onnxruntime-gpu", "ctranslate2", "cupy-cuda12x"]),
 )
 def test_no_stack_serves_a_framework_that_the_first_does_not(target, line):
-    missing = [unserved(CATALOG, each, [Requirement(line)]) for each in ranked(target, line, "torch>=2.12", python="3.12")]
+    missing = [
+        unserved(CATALOG, each, [Requirement(line)]) for each in ranked(target, line, "torch>=2.12", python="3.12")
+    ]
     assert missing[0] == min(missing)
 
 
