@@ -11,7 +11,7 @@ from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.requirements import distance, minor_of, typed_python
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.profile_schema import ProfileLimits
-from rocmenv.plan.frameworks import each_without_torch
+from rocmenv.plan.frameworks import built_first, each_without_torch
 from rocmenv.plan.messages import require_some_stack, sentences, title
 from rocmenv.plan.models import Candidate, Hardware, Pythons, Release, StackRequest
 from rocmenv.plan.release import Refusal, ReleasePlan, StackPythons, explained_candidate
@@ -48,7 +48,8 @@ def rank_candidates(
     request = structs.replace(request, python=typed_python(request.python))
     wanted = structs.replace(stack_filter(request, cpu=not hardware.targets), with_torch=torch)
     choices = filter_stacks(catalog, limits, hardware, wanted)
-    remaining = islice(releases, MAX_RELEASES)
+    recent = islice(releases, MAX_RELEASES)
+    remaining = built_first(catalog, recent) if hardware.targets else recent
     newest = next(remaining, None)
     if newest is None:
         raise RocmenvError("no-release", "There is no release to install.", "Check the name and the version.")

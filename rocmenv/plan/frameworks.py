@@ -10,7 +10,7 @@ from rocmenv.base.requirements import numbers, version_matches
 from rocmenv.base.results import Framework, Note
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.frameworks import FrameworkBuild, filled
-from rocmenv.plan.models import Candidate, Reason
+from rocmenv.plan.models import Candidate, Reason, Release
 
 
 class Offer(Struct, frozen=True):
@@ -80,6 +80,20 @@ def unserved(catalog: Catalog, candidate: Candidate, needs: Sequence[Requirement
         not any(allowed(offer.version, pins_on(catalog, name, needs)) for offer in offers(catalog, name, candidate))
         for name in asked
     )
+
+
+def built_first(catalog: Catalog, releases: Iterable[Release]) -> Iterator[Release]:
+    """The releases in their order, but of a framework itself, those with a ROCm build before the others."""
+    frameworks, unbuilt = catalog.frameworks, []
+    for release in releases:
+        builds = [
+            it for it in frameworks.builds.values() if frameworks.entries[it.framework].packages[0] == release.name
+        ]
+        if builds and not any(release.version in build.versions for build in builds):
+            unbuilt.append(release)
+        else:
+            yield release
+    yield from unbuilt
 
 
 def without_torch(candidate: Candidate) -> Candidate:

@@ -146,7 +146,8 @@ class ReleasePlan:
 
     @cached_property
     def _framework_needs(self) -> list[Requirement]:
-        lines = (*self.release.requires_dist, *self.request.frameworks)
+        itself = [f"{self.release.name}=={self.release.version}"] if self.release.version else []
+        lines = (*itself, *self.release.requires_dist, *self.request.frameworks)
         return list(parse_requirements(line for line in lines if self._catalog.frameworks.concerns(name_of(line))))
 
     def _no_python(self, fits: list[Compatible]) -> Refusal:

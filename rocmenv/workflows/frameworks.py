@@ -20,6 +20,7 @@ from rocmenv.plan.candidates import rank_candidates
 from rocmenv.plan.frameworks import each_without_torch, unserved, without_rocm
 from rocmenv.plan.models import Candidate, RequirementSet
 
+_ON_CPU = "It can be set up without the GPU."
 _NO_FRAMEWORK = (
     "Nothing in it computes with torch or another GPU framework, so no ROCm is installed. "
     "`rocmenv add torch` brings both."
@@ -143,6 +144,10 @@ class FrameworkSearch:
                 raise error
             if instead := entries[it.name].instead:
                 raise RocmenvError("unsupported", f"{title} cannot use the GPU on this system.", instead)
+            if self.installable.profile:  # it was asked for only to use the GPU
+                error = RocmenvError("unsupported-gpu", it.note.replace(" runs on ", " would run on ", 1), _ON_CPU)
+                error.retry = ("--gpu", "cpu")
+                raise error
 
     def _with_note(self, found: Resolution) -> Resolution:
         made = found.candidate

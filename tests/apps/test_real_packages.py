@@ -81,7 +81,8 @@ def cell(result, target, catalog):
     assert not [name for name in packages if rules.is_cuda_runtime(name) or name == "xformers"]
     assert all("+rocm" in packages[name] for name in ("torch", "torchvision", "torchaudio") if name in packages)
     assert "rocm" in packages.get("triton", "rocm")
-    assert {match[1] for name in packages if (match := re.fullmatch(r"rocm-sdk-device-(\w+)", name))} <= {target}
+    devices = {match[1] for name in packages if (match := re.fullmatch(r"rocm-sdk-device-(\w+)", name))}
+    assert devices <= {target} or (len(devices) == 1 and "HSA_OVERRIDE_GFX_VERSION" in result.data["env"])
     return (stack["rocm"] or "Vulkan") + "\\*" * ("HSA_OVERRIDE_GFX_VERSION" in result.data["env"])
 
 

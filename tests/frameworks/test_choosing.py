@@ -1,5 +1,6 @@
 """Each framework gets the ROCm build that suits, and torch only comes where something needs it."""
 
+import json
 import re
 import shlex
 
@@ -226,6 +227,14 @@ def test_torch_is_implied(setup, lines, has_torch):
 def test_by_name(setup, name, framework):
     result = setup.rocmenv.json("setup", name, "--gpu", "gfx1100", "--dry-run")
     assert devices(result)[framework][1] == "gpu" and "torch" not in versions(result)
+
+
+@slow
+def test_a_profile_stops_on_a_card_that_has_no_build(setup):
+    error = setup.rocmenv.json("setup", "faster-whisper", "--gpu", "gfx942", "--dry-run", status=1)["error"]
+    assert "no ROCm build for gfx942" in error["summary"]
+    result = json.loads(setup.rocmenv(*shlex.split(error["hint"].splitlines()[-1])[1:]).stdout)
+    assert devices(result)["ctranslate2"][1] == "cpu"
 
 
 def test_a_project_that_names_vllm_gets_its_stack(setup):
