@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import get_args
 
-from rocmenv.catalog.faults import Fault, Layer, LogPattern, load_faults, load_log_patterns
+from rocmenv.catalog.faults import OTHER_FRAMEWORKS, Fault, Layer, LogPattern, load_advice, load_faults, load_log_patterns
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.doctor.logs import spellings
 from rocmenv.host.checks.finding import filled
 
 PAGE = Path(__file__).parent.parent / "docs" / "troubleshooting.md"
 _MESSAGES = 4
+_ANY_FRAMEWORK = {"program": "it", "install": "[Install its ROCm build](#frameworks-other-than-torch)."}
 _HEADINGS = {
     "driver": "The driver",
     "access": "Access to the GPU",
@@ -42,6 +43,10 @@ def page() -> str:
     for layer, members in layers.items():
         lines.append(f"\n## {_HEADINGS[layer]}")
         lines += (line for id, fault in members.items() for line in _section(id, fault, signs))
+    lines.append("\n## Frameworks other than torch\n\nHow to get a build that suits the GPU:\n")
+    for advice in load_advice((SHIPPED,)).values():
+        on_windows = "".join(f" On {name}: {text}" for name, text in advice.install_on.items())
+        lines.append(f"- **{advice.title}:** {advice.install}{on_windows}".replace("${gfx}", "the GPU"))
     return "\n".join(lines) + "\n"
 
 
@@ -50,6 +55,8 @@ def _remarks(fault: Fault) -> Iterator[str]:
         yield "*Only `explain` finds this, in a log.*"
     elif fault.probe_only:
         yield "*Finding this needs the self-test.*"
+    if fault.systems:
+        yield f"*Only on {' and '.join(fault.systems)}.*"
     if fault.repairable:
         yield "*`--fix` repairs this.*"
 
@@ -63,6 +70,10 @@ def _section(id: str, fault: Fault, signs: Mapping[str, LogPattern]) -> Iterator
     yield f"- **To tell:** {filled(fault.confirm, fault, {})}"
     yield _fix("Fix", filled(fault.fix, fault, {}))
     yield from (_fix(f"On {name}", filled(fix, fault, {})) for name, fix in fault.fix_on.items())
+    for name, variant in fault.frameworks.items():
+        if variant.fix:
+            label = "In another framework" if name == OTHER_FRAMEWORKS else f"In {load_advice((SHIPPED,))[name].title}"
+            yield _fix(label, filled(variant.fix, fault, _ANY_FRAMEWORK))
 
 
 def _readable(phrase: str) -> str:
