@@ -5,7 +5,7 @@ Only `read_machine` asks which system this is. All that follows goes by `Machine
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from rocmenv.base.system import SYSTEM
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.gpus import GpuTarget
 from rocmenv.host.chips import ChipTable
-from rocmenv.host.machine import OVERRIDE, Ask, Gpu, Machine, WhyNot, after_masks, masks_in_force
+from rocmenv.host.machine import HIP_MASK, OVERRIDE, Ask, Gpu, Machine, WhyNot, after_masks, masks_in_force
 from rocmenv.host.rocminfo import parse_rocminfo
 from rocmenv.host.system import ROOT
 
@@ -111,3 +111,14 @@ def fixed_variables(machine: Machine, targets: Collection[str], override: str) -
     if machine.system == "linux":
         variables = {"HSA_ENABLE_DXG_DETECTION": "1", OVERRIDE: override} | variables
     return {name: value for name, value in variables.items() if value}
+
+
+def is_stale_mask(
+    stored: Mapping[str, str], targets: Collection[str], machine: Machine, again: Callable[[], Machine]
+) -> bool:
+    """Whether the GPUs were renumbered since HIP's mask was stored. `again` asks the runtime that gave it."""
+
+    def differs(now: Machine) -> bool:
+        return fixed_variables(now, targets, "").get(HIP_MASK) != stored.get(HIP_MASK)
+
+    return differs(machine) and differs(again())

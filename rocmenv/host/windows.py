@@ -98,7 +98,8 @@ def _first_answer(libraries: Sequence[Path], environ: Mapping[str, str], adapter
 def _numbered(gpus: Sequence[Gpu], adapters: int, ask: Callable[[str], HipAnswer]) -> list[Gpu]:
     """Give each its number in a mask. If HIP leaves an adapter out, only trying each number tells."""
     tried = range(adapters) if len(gpus) < adapters else ()
-    numbers = {gpu.uuid: number for number in tried for gpu in ask(str(number)).gpus if gpu.uuid}
+    left = {number: ask(str(number)).gpus for number in tried}
+    numbers = {seen[0].uuid: number for number, seen in left.items() if len(seen) == 1 and seen[0].uuid}
     return [replace(gpu, index=numbers.get(gpu.uuid, place)) for place, gpu in enumerate(gpus)]
 
 

@@ -15,8 +15,8 @@ from rocmenv.base.venv import Venv
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.environment.receipt import Receipt, Request, Setting, drift, installed_versions
 from rocmenv.environment.variables import needed_files
-from rocmenv.host.detect import fixed_variables
-from rocmenv.host.machine import MASKS, Gpu, Machine
+from rocmenv.host.detect import fixed_variables, is_stale_mask, read_machine
+from rocmenv.host.machine import HIP_MASK, MASKS, Gpu, Machine
 from rocmenv.plan.models import BitsandbytesChoice, Hardware, StackRequest, merge_requirements
 from rocmenv.plan.stacks import typed_targets, unmet_options
 from rocmenv.session import Session
@@ -146,6 +146,7 @@ def is_same(venv: Path, previous: Receipt, planned: Receipt) -> bool:
         and set(previous.added.constraints) == set(planned.added.constraints)
         and (previous.hardware.targets, previous.candidate.python)
         == (planned.hardware.targets, planned.candidate.python)
+        and previous.wsl_env.get(HIP_MASK) == planned.wsl_env.get(HIP_MASK)
         and not (everything.projects or any("://" in line for line in everything.requirements))
         and not (changed_inputs(previous) or find_damage(venv, previous))
     )
@@ -273,6 +274,9 @@ def is_as_asked(request: Request, venv: Path, receipt: Receipt, options: SetupOp
         and satisfies_options(receipt, wishes)
         and set(hardware_for_request(request, options, receipt, session)[0].targets) == set(receipt.hardware.targets)
         and not changed_inputs(receipt)
+        and not is_stale_mask(
+            receipt.wsl_env, receipt.hardware.targets, session.machine, lambda: read_machine(session.catalog, venv=venv)
+        )
     )
 
 

@@ -17,7 +17,7 @@ from rocmenv.catalog.catalog import Catalog
 from rocmenv.catalog.load import SHIPPED_FOR
 from rocmenv.host import registry, windows
 from rocmenv.host.checks.preflight import host_findings, prefix_of, preflight
-from rocmenv.host.detect import fixed_variables
+from rocmenv.host.detect import fixed_variables, is_stale_mask
 from rocmenv.host.facts import HostFacts
 from rocmenv.host.windows import HipAnswer, ask_hip
 from rocmenv.plan.models import Hardware
@@ -117,6 +117,8 @@ def test_a_disabled_igpu_takes_no_number_and_is_no_fault(plant):
     planted = plant("gfx1036", "gfx1201")
     planted.ordinals, planted.present = ["gfx1201"], [("gfx1036", 22), ("gfx1201", 0)]
     assert fixed_variables(planted.machine(), ["gfx1201"], "") == findings(planted) == {}
+    masks = ({}, {"HIP_VISIBLE_DEVICES": "1"})
+    assert [is_stale_mask(mask, ["gfx1201"], planted.machine(), planted.machine) for mask in masks] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,26 @@
 """Detection and doctor on a real Windows Python: the real registry, and a stand-in for the driver's HIP."""
 
+import io
 import json
+import re
 import shutil
 import subprocess
+import zipfile
 
 import pytest
 
 from rocmenv.host.registry import CONTROL
+from tests.bench.cli import versions
+from tests.bench.index import BenchIndex
 from tests.bench.index_stacks import torch_files
 from tests.bench.wheels import Package
 from tests.bench.windows import dll, driver_key
 from tests.doctor.venvs import put
-from tests.windows.wine import RX_7900_XTX, windows_path
+from tests.windows.wine import RX_7900_XTX, rocmenv_for, windows_path
 
 pytestmark = pytest.mark.wine
 
+ADAPTERS = ("gfx1100", "gfx1201", "virtual", "gfx1036")
 HIP = """
 .text
 .globl hipGetDeviceCount, hipGetDevicePropertiesR0600
@@ -55,12 +61,23 @@ def build_hip(path, *targets):
     code.unlink()
 
 
+def make_venv(wine, venv, torch):
+    put(venv / "pyvenv.cfg", f"home = {windows_path(wine.rig / 'python')}\nversion = 3.12.1\n")
+    shutil.copy(wine.python, put(venv / "Scripts/python.exe"))
+    install(venv, torch)
+    return venv
+
+
+def install(venv, package):
+    zipfile.ZipFile(io.BytesIO(package.wheel())).extractall(venv / "Lib/site-packages")
+
+
 @pytest.fixture(scope="module")
 def desktop(wine):
     """A Ryzen with a card, whose registry still holds the card before it. Smart App Control is on."""
     library, policy = wine.drive_c / "windows/system32/amdhip64_7.dll", rf"{CONTROL}\CI\Policy"
     build_hip(library, "gfx1036", "gfx1201")
-    wine.set_adapters(*map(driver_key, ("gfx1100", "gfx1201", "virtual", "gfx1036")))
+    wine.set_adapters(*map(driver_key, ADAPTERS))
     wine.set_registry({policy: {"VerifiedAndReputablePolicyState": 1}})
     yield wine
     library.unlink()
@@ -88,18 +105,38 @@ def test_a_venvs_hip_is_asked_first_and_one_that_cannot_load_is_passed_over(desk
 
 
 def test_doctor_reads_a_windows_venv_and_saves_a_report(desktop, rocmenv, tmp_path_factory):
-    venv = tmp_path_factory.mktemp("v")
-    put(venv / "pyvenv.cfg", f"home = {windows_path(desktop.rig / 'python')}\nversion = 3.12.1\n")
-    shutil.copy(desktop.python, put(venv / "Scripts/python.exe"))
     files = {
         name: text for name, text in torch_files("2.14.0+rocm10.2.0", hip="7.17", cuda=None).items() if ".py" in name
     }
     files["torch/lib/torch_hip.dll"] = dll(["KERNEL32.dll", "python312.dll", "amdhip64_7.dll", "hipblas.dll"])
-    wheel = put(venv / "torch.zip", Package("torch", "2.14.0+rocm10.2.0", (), files).wheel())
-    shutil.unpack_archive(wheel, venv / "Lib/site-packages")
+    venv = make_venv(desktop, tmp_path_factory.mktemp("v"), Package("torch", "2.14.0+rocm10.2.0", (), files))
     found = {
         each["id"]: each for each in rocmenv.json("doctor", venv, "--quick", "--report", "r.json", status=1)["findings"]
     }
     assert set(found) == {"rocm-library-not-found", "windows-app-control", "igpu-selected"}
     assert found["rocm-library-not-found"]["evidence"] == ["torch_hip.dll needs hipblas.dll"]
     assert json.loads((rocmenv.cwd / "r.json").read_text())["facts"]["host"]["machine"]["system"] == "windows"
+
+
+@pytest.mark.slow
+def test_a_directml_venv_is_rebuilt_as_doctor_says_and_its_mask_follows_the_gpus(desktop, tmp_path_factory):
+    with BenchIndex(system="windows") as index:
+        rocmenv = rocmenv_for(desktop, index, tmp_path_factory.mktemp("u"))
+        old = make_venv(
+            desktop,
+            tmp_path_factory.mktemp("v"),
+            Package("torch", "2.4.1", (), torch_files("2.4.1", hip=None, cuda=None)),
+        )
+        for package in (Package("torch-directml", "0.2.5", ("torch==2.4.1",)), Package("plain", "1.0")):
+            install(old, package)
+        (fix,) = [it["fix"] for it in rocmenv.json("doctor", old, status=1)["findings"] if it["severity"] == "error"]
+        _, *arguments = re.search(r"`rocmenv (.*?)`", fix)[1].split()
+        mask = "import os; print(os.environ.get('HIP_VISIBLE_DEVICES'))"
+        assert versions(rocmenv.setup(*arguments)).keys() & {"plain", "torch-directml"} == {"plain"}
+        assert rocmenv.python(arguments[-1], mask) == "1"
+        desktop.set_adapters(driver_key("gfx1201"))
+        try:
+            rocmenv.setup(*arguments)
+        finally:
+            desktop.set_adapters(*map(driver_key, ADAPTERS))
+        assert rocmenv.python(arguments[-1], mask) == "None"
