@@ -16,7 +16,7 @@ from rocmenv.installables.base import Installable
 from rocmenv.installables.own_stack import on_own_stack
 from rocmenv.installables.request import Goal
 from rocmenv.plan.profile import own_extras
-from rocmenv.projects.code import code_folders
+from rocmenv.projects.code import code_places
 from rocmenv.projects.folder import read_project, require_project
 from rocmenv.projects.frozen import frozen_lines
 from rocmenv.projects.project import Project
@@ -62,7 +62,7 @@ def _open_folder(path: Path, goal: Goal, session: Session) -> Installable:
 
 
 def _installable(project: Project, goal: Goal, session: Session) -> Installable:
-    project = with_undeclared(project, code_folders(goal.request))
+    project = with_undeclared(project, code_places(goal.request))
     recipe = project.recipe
     if not (recipe.requirements or recipe.projects or recipe.changes):
         summary = f"{project.release.name} lists nothing to install on this system."

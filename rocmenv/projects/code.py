@@ -27,18 +27,18 @@ _OF_ANOTHER_PROJECT = {".git", "pyproject.toml", "setup.py", "requirements.txt"}
 _IMPORT = re.compile(rb"import[ \t]+([\w., \t]+)|from[ \t]+(\w+)[\w.]*[ \t]+import\b")
 
 
-def code_folders(request: Request) -> list[Path]:
-    """The folders of the project that was asked for. A requirements file in the home folder or the like has none."""
-    folders = [Path(path) for path in request.paths] if request.kind in ("folder", "requirements") else []
-    folders = [path if path.is_dir() else path.parent for path in folders]
+def code_places(request: Request) -> list[Path]:
+    """The script or the project's folders. A requirements file in the home folder or the like has no project."""
+    paths = [Path(path) for path in request.paths] if request.kind in ("folder", "requirements") else []
+    folders = [path if path.is_dir() or path.suffix == ".py" else path.parent for path in paths]
     tops = (folder.parent if folder.name == "requirements" else folder for folder in folders)
     shared = {Path(os.path.realpath(path)) for path in (os.path.expanduser("~"), tempfile.gettempdir())}
-    return [top for top in dict.fromkeys(tops) if top not in shared and top != top.parent]
+    return [top for top in dict.fromkeys(tops) if top not in shared and top != top.parent and not Venv(top).sites]
 
 
-def python_files(folder: Path) -> Iterator[Path]:
+def python_files(place: Path) -> Iterator[Path]:
     """Those nearest the top first, without tests, examples, venvs and other projects that lie inside."""
-    return islice(_walk(folder), MAX_FILES)
+    return islice(_walk(place), MAX_FILES) if place.is_dir() else iter([place])
 
 
 def _walk(top: Path) -> Iterator[Path]:

@@ -16,11 +16,11 @@ from rocmenv.projects.project import Project
 _MAX_PARSED = 30  # files for each module
 
 
-def with_undeclared(project: Project, folders: Iterable[Path]) -> Project:
+def with_undeclared(project: Project, places: Iterable[Path]) -> Project:
     """The project with a requirement, and a change that says so, for each framework that only its code names."""
     recipe, release = project.recipe, project.release
     declared = {*map(name_of, recipe.requirements), *recipe.drop, *(local.name for local in recipe.projects)}
-    found = dict(_undeclared([path for folder in folders for path in python_files(folder)], declared))
+    found = dict(_undeclared([path for place in places for path in python_files(place)], declared))
     reason = "the code imports it, and the project does not declare it, so it is added"
     changes = tuple(Change(name, "translate", reason, (display_path(path),)) for name, path in found.items())
     return replace(

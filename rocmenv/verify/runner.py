@@ -55,21 +55,22 @@ def not_run(verification: Verification, why: str) -> tuple[Check, ...]:
 
 
 def run_probes(verification: Verification, probes: Sequence[Probe], reporter: Reporter) -> dict[str, Check]:
-    stack, app = [probe for probe in probes if probe.call], [probe for probe in probes if not probe.call]
+    stack = [probe for probe in probes if probe.call]
+    imports = [probe for probe in probes if verification.imports and probe.id == IMPORTS]
+    app = [probe for probe in probes if probe not in (*stack, *imports)]
     expected = Expected(verification.stack_name, verification.kernel_targets, verification.gpu_count)
     with tempfile.TemporaryDirectory(prefix="rocmenv-verify-", ignore_cleanup_errors=True) as scratch:
         launcher = Launcher(Venv(verification.venv.absolute()).python, _environ(verification), Path(scratch))
-        own = ImportLane(app, launcher, verification.imports) if verification.imports else ScriptLane(app, launcher)
-        return run_side_by_side([ProbeLane(stack, launcher, expected), own], reporter)
+        lanes = [ProbeLane(stack, launcher, expected), ScriptLane(app, launcher)]
+        return run_side_by_side([*lanes, ImportLane(imports, launcher, verification.imports or ImportJob)], reporter)
 
 
 def probes_for(verification: Verification) -> list[Probe]:
     gpu_count = verification.gpu_count if verification.kernel_targets else 0
     stack = stack_probes(_installed(verification.venv), gpu_count)
-    if verification.imports:
-        after = "torch" if any(probe.id == "torch" for probe in stack) else ""
-        return [*stack, Probe(IMPORTS, after=after, needs_gpu=False, seconds=_IMPORT_SECONDS)]
-    return stack + app_probes(verification.app_checks, stack)
+    after = "torch" if any(probe.id == "torch" for probe in stack) else ""
+    imports = [Probe(IMPORTS, after=after, needs_gpu=False, seconds=_IMPORT_SECONDS)] if verification.imports else []
+    return stack + app_probes(verification.app_checks, stack) + imports
 
 
 def _installed(venv: Path) -> Collection[str]:

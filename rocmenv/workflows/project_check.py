@@ -7,7 +7,7 @@ from pathlib import Path
 from rocmenv.base.requirements import name_of
 from rocmenv.contents.distributions import Distribution, distributions_in
 from rocmenv.environment.receipt import Receipt
-from rocmenv.projects.code import code_folders, files_by_import, python_files
+from rocmenv.projects.code import code_places, files_by_import, python_files
 from rocmenv.verify.imports import ImportJob, Target
 
 _MAX_FILES = 40
@@ -22,8 +22,9 @@ def has_import_check(receipt: Receipt) -> bool:
 
 def import_job(venv: Path, receipt: Receipt) -> ImportJob:
     local = [Path(project.location) for project in receipt.recipe.projects if project.editable]
-    folders = [folder for folder in dict.fromkeys((*code_folders(receipt.request), *local)) if folder.is_dir()]
-    files = {folder: list(python_files(folder)) for folder in folders}
+    places = (place for place in dict.fromkeys((*code_places(receipt.request), *local)) if place.exists())
+    files = {place if place.is_dir() else place.parent: list(python_files(place)) for place in places}
+    folders = list(files)
     used = files_by_import(path for paths in files.values() for path in paths).keys()
     installed = {found.name: found for found in distributions_in(venv)}
     names = dict.fromkeys(map(name_of, receipt.recipe.requirements))

@@ -6,7 +6,7 @@ import pytest
 
 from rocmenv.environment.receipt import Request
 from rocmenv.projects import code
-from rocmenv.projects.code import code_folders, python_files
+from rocmenv.projects.code import code_places, python_files
 from rocmenv.projects.undeclared import with_undeclared
 from tests.bench.cli import versions
 
@@ -78,7 +78,13 @@ def test_a_large_repository_is_read_from_the_top_and_only_so_far(write, monkeypa
 
 def test_the_home_folder_is_no_project(home):
     paths = (str(home / "requirements.txt"), str(home / "app/requirements/base.txt"))
-    assert code_folders(Request(kind="requirements", paths=paths)) == [home / "app"]
+    assert code_places(Request(kind="requirements", paths=paths)) == [home / "app"]
+
+
+def test_a_script_is_read_without_its_neighbours(write):
+    script, _ = write("run.py"), write("other.py")
+    (place,) = code_places(Request(kind="requirements", paths=(str(script),)))
+    assert list(python_files(place)) == [script]
 
 
 def test_the_plan_has_the_rocm_build_and_says_why(rocmenv):

@@ -10,10 +10,11 @@ import pytest
 from msgspec.structs import replace
 
 from rocmenv.base.results import Reporter
+from rocmenv.catalog.profile_schema import ProfileCheck
 from rocmenv.environment.receipt import Receipt, Request
 from rocmenv.plan.models import Hardware, LocalProject, RequirementSet, StackRequest
-from rocmenv.verify.imports import Target
-from rocmenv.verify.runner import Verification, probes_for, run_probes
+from rocmenv.verify.imports import ImportJob, Target
+from rocmenv.verify.runner import Verification, probes_for, run_probes, verify
 from rocmenv.workflows.project_check import import_job
 from tests.bench.cli import PYTHON, versions
 
@@ -128,6 +129,12 @@ def test_optional_parts_do_not_fail_it(check):
 def test_a_slow_import_is_no_failure(check):
     result = check({"app.py": "import waits"}, seconds=0.5)
     assert result.unavailable and "app.py: Its import took over 0.5 s" in result.detail
+
+
+def test_the_checks_of_frameworks_run_beside_it():
+    framework = ProfileCheck(id="jax", script="raise SystemExit('on the CPU')")
+    checks = verify(Verification(Path(sys.prefix), app_checks=(framework,), imports=ImportJob), Reporter())
+    assert [(check.id, check.status) for check in checks] == [("jax", "failed"), ("imports", "passed")]
 
 
 def hinted(rocmenv, result, status=0):
