@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from rocmenv.base import shell
 from rocmenv.base.errors import UsageError
-from rocmenv.projects.formats import Lists, format_of, lists_in, side_files
+from rocmenv.base.requirements import name_of
+from rocmenv.projects.formats import Lists, format_of, is_for_users, lists_in, side_files
 from rocmenv.projects.metadata import ProjectMetadata, display_path
 from rocmenv.projects.pyproject import is_project
 from rocmenv.projects.reader import Reader
@@ -33,8 +35,23 @@ def read_project(
     chosen = list(_chosen(lists, metadata, session))
     for path in (*chosen, *side_files(folder)):
         reader.read_file(path, folder)
+    if not _computes(reader.names, session) and (useful := list(_computing_extras(metadata, session))):
+        example = shell.quote(f"{display_path(folder)}[{useful[0]}]")
+        reader.warn(f"What uses the GPU is in its extras ({', '.join(useful)}). To get one, set up {example}.")
     unread = (path for path in lists.every if path not in reader.inputs)
     return tuple(path for path in unread if chosen or not _only_repeats(path, reader.names, folder, session))
+
+
+def _computes(names: set[str], session: Session) -> bool:
+    frameworks = session.catalog.frameworks
+    return bool(frameworks.asked_for(names) or names.intersection(frameworks.torch.asked_by))
+
+
+def _computing_extras(metadata: ProjectMetadata, session: Session) -> Iterator[str]:
+    for extra, needs in metadata.extras.items():
+        marked = (need for need in metadata.dependencies if f'extra == "{extra}"' in str(need).replace("_", "-"))
+        if is_for_users(extra) and _computes({name_of(str(need)) for need in (*needs, *marked)}, session):
+            yield extra
 
 
 def _only_repeats(path: Path, names: set[str], folder: Path, session: Session) -> bool:

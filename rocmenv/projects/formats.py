@@ -37,6 +37,7 @@ FORMATS = (
 _LISTS = re.compile(
     r"(requirements/[^/]+|[^/]*(requirements?|reqs)[^/]*)\.(txt|in)|([^/]*[-_])?(env|environment|conda)([-_.][^/]*)?\.ya?ml"
 )
+_WORD = re.compile("[a-z]+")
 _FOR_ROCM = {"rocm", "amd", "hip"}
 # Words in the names of lists that are for the project's authors, or for other hardware.
 _NOT_FOR_USE = re.compile(
@@ -66,13 +67,17 @@ class Lists(Struct, frozen=True):
     every: tuple[Path, ...]
 
 
+def is_for_users(name: str) -> bool:
+    """Whether a list or an extra of this name is neither for the project's authors nor for other hardware."""
+    return not any(map(_NOT_FOR_USE.fullmatch, _WORD.findall(name)))
+
+
 def lists_in(folder: Path) -> Lists:
     names = sorted(name for pattern in ("*", "requirements/*") for name in glob.glob(pattern, root_dir=folder))
     spelt = {Path(name).as_posix().lower(): folder / name for name in names}
     found = {name: path for name, path in spelt.items() if _LISTS.fullmatch(name) and path.is_file()}
-    words = {name: re.split(r"[^a-z]+", name) for name in sorted(found, key=len)}
-    usable = [name for name in words if not any(map(_NOT_FOR_USE.fullmatch, words[name]))]
-    rocm = [name for name in usable if _FOR_ROCM.intersection(words[name])]
+    usable = sorted(filter(is_for_users, found), key=len)
+    rocm = [name for name in usable if _FOR_ROCM.intersection(_WORD.findall(name))]
     others = [name for name in usable if name not in rocm]
     general = [name for name in _GENERAL if name in others] or (others if len(others) == 1 else [])
     return Lists(

@@ -225,6 +225,14 @@ def test_a_list_is_passed_over_in_silence_only_if_it_repeats_the_metadata(write,
     assert [path.name for path in project.passed_over] == ["requirements-train.txt"]
 
 
+def test_extras_are_named_where_only_they_use_the_gpu(read_project):
+    text = '[project]\nname = "a"\noptional-dependencies = { worker = ["torch"], ui = ["gradio"], test = ["jax"] }'
+    assert read_project(text).warnings == (
+        "What uses the GPU is in its extras (worker). To get one, set up 'app[worker]'.",
+    )
+    assert read_project(text, ["worker"]).warnings == ()
+
+
 def test_of_several_names_the_one_with_a_profile_leads(write, context):
     listed = write("more.txt")
     request = parse_request(["torch==2.9.1", "plain", "axolotl", "whisper"], ["more.txt"], None, context)
