@@ -24,13 +24,9 @@ class FrameworkEntry(Sourced, frozen=True, kw_only=True):
     asked_by: tuple[str, ...]  # globs on the packages that ask for it on the GPU
     rocm_names: tuple[str, ...] = ()  # ROCm builds that ask for it too, and give way to the one that suits the stack
     own_names: tuple[str, ...] = ()  # ROCm builds that are left as they are
-    constraints: tuple[str, ...] = ()  # on other packages, for any build of it
     has_cpu_build: bool = True
     on_cpu: str = ""  # what to know where it stays on the CPU
     instead: str = ""  # where it has no ROCm build, setup stops with this hint unless something else has the GPU
-
-    def __post_init__(self) -> None:
-        self.check_requirements("constraints", *self.constraints)
 
     def is_asked_by(self, names: Iterable[str]) -> bool:
         return any(name in self.rocm_names or glob_matches(name, self.asked_by) for name in names)
@@ -63,17 +59,30 @@ class FrameworkBuild(Sourced, frozen=True, kw_only=True):
         self.check_requirements("requirements", *(filled(line, "1", "rocm") for line in lines))
 
 
+class Limit(Sourced, frozen=True, kw_only=True):
+    """Constraints that hold wherever one of `packages` is installed at one of these versions."""
+
+    packages: tuple[str, ...]
+    versions: str
+    constraints: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self.check_specifiers("versions")
+        self.check_requirements("constraints", *self.constraints)
+
+
 def filled(text: str, version: str, local: str) -> str:
     return text.replace("${version}", version).replace("${local}", local)
 
 
 class Frameworks:
     def __init__(self, folders: tuple[Path, ...]) -> None:
-        file = CatalogFile(folders, "frameworks.toml", "torch", "framework", "build")
+        file = CatalogFile(folders, "frameworks.toml", "torch", "framework", "build", "limit")
         self._folders = folders
         self.torch = file.entries("torch", TorchNeeds)["needs"]
         self.entries = file.entries("framework", FrameworkEntry)
         self.builds = file.entries("build", FrameworkBuild)
+        self.limits = tuple(file.entries("limit", Limit).values())
         for name, build in self.builds.items():
             file.check_reference("build", name, "framework", build.framework, self.entries)
         for name in self.entries:
@@ -88,7 +97,8 @@ class Frameworks:
     def concerns(self, package: str) -> bool:
         """Whether a package has a part in the choice of frameworks."""
         held = (name for entry in self.entries.values() for name in entry.packages)
-        return package in (*held, *self.torch.implied_by) or bool(self.asked_for([package]))
+        limited = (name for limit in self.limits for name in limit.packages)
+        return package in (*held, *limited, *self.torch.implied_by) or bool(self.asked_for([package]))
 
     def check_file(self, name: str) -> Path:
         return self._check_files(name)[-1]

@@ -140,9 +140,15 @@ class FrameworkChoices:
         return is_limited
 
     def _limit(self, versions: Mapping[str, str]) -> bool:
-        """Take up the constraints of the frameworks that are there. True if a resolved version fails a new one."""
-        present = (entry for entry in self._entries.values() if not versions.keys().isdisjoint(entry.packages))
-        new = [line for entry in present for line in entry.constraints if line not in self._limits]
+        """Take up the limits of the packages that are there. True if a resolved version fails a new one."""
+        lines = (
+            line
+            for limit in self._catalog.frameworks.limits
+            if any(name in versions and limit.matches(versions=versions[name]) for name in limit.packages)
+            for line in limit.constraints
+        )
+        pinned = {need.name for need in self._direct if str(need.specifier).startswith("==")}  # the user knows best
+        new = [line for line in lines if line not in self._limits and name_of(line) not in pinned]
         self._limits += new
         return any(it.name in versions and not allowed(versions[it.name], [it]) for it in parse_requirements(new))
 

@@ -100,7 +100,7 @@ class ResolverState:
         self._pattern_matches: set[str] = set()
         direct = self._add_requirements(recipe.requirements)
         overrides = {need.name: need for need in parse_requirements(recipe.overrides)}
-        pins = [overrides.get(need.name, need) for need in direct]
+        pins = [*overrides.values(), *(need for need in direct if need.name not in overrides)]
         self.frameworks = FrameworkChoices(catalog, candidate, index, pins)
         self.decisions = self._decide(recipe, direct)
         for job in recipe.builds:
@@ -304,7 +304,9 @@ def _finish(
     """The resolution with uv's packages less the stubs, and with an account of what the rules changed."""
     stubs = _stubs(resolution, state)
     frameworks = tuple(state.frameworks.chosen(_versions(resolution, state, packages)))
-    resolution = replace(resolution, candidate=replace(resolution.candidate, frameworks=frameworks))
+    resolution = replace(
+        resolution, candidate=replace(resolution.candidate, frameworks=frameworks), limits=state.limits
+    )
     locked = tuple(_with_hashes(package, resolution.recipe.hashes) for package in packages if package.name not in stubs)
     reject_cuda(locked, rules)
     changes = [*resolution.recipe.changes, *state.changes, *_changes(resolution, state, requesters)]
