@@ -93,13 +93,13 @@ def result_of(
 
 
 def _notes(receipt: Receipt) -> tuple[Note, ...]:
-    """One for each package: the plan's, or else what its files or its import tell."""
+    """For each package the plan's, or else what its files tell; and then what the import check remarked."""
     details = (check.detail for check in receipt.checks if check.id == IMPORTS and check.status != "failed")
     remarks = (Note(*line.partition(": ")[::2]) for detail in details for line in detail.splitlines()[1:])
     notes: dict[str, Note] = {}
-    for note in (*receipt.notes, *receipt.file_notes, *remarks):
+    for note in (*receipt.notes, *receipt.file_notes):
         notes.setdefault(note.package, note)
-    return tuple(notes.values())
+    return (*notes.values(), *remarks)
 
 
 def difference_between(
