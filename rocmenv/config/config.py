@@ -14,6 +14,7 @@ from rocmenv.base.credentials import hide_tokens_of
 from rocmenv.base.errors import UsageError
 from rocmenv.base.files import config_dir
 from rocmenv.base.text import convert, read_text, read_toml
+from rocmenv.base.venv import PIP_CONFIG
 
 _UV_KEYS = ("allow-insecure-host", "keyring-provider", "python-downloads", "python-install-mirror")
 _SYSTEM_CERTIFICATES = "/etc/ssl/certs"
@@ -88,7 +89,7 @@ def _uv_tables() -> Iterator[tuple[Path, dict[str, Any]]]:
     elif os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
         paths = []
     else:
-        folders = (platformdirs.user_config_path("uv"), platformdirs.site_config_path("uv"), Path("/etc/uv"))
+        folders = (*_config_folders("uv"), Path("/etc/uv"))
         paths = [folder / "uv.toml" for folder in folders]
     for path in filter(os.path.isfile, paths):
         yield path, read_toml(path)
@@ -99,11 +100,18 @@ def _pip_tables() -> Iterator[dict[str, str]]:
     variables = {name[4:]: value for name, value in os.environ.items() if name.startswith("PIP_")}
     yield _by_option(variables)
     chosen = variables.get("CONFIG_FILE", "")
-    user = [platformdirs.user_config_path("pip") / "pip.conf", Path.home() / ".pip/pip.conf"]
-    system = [Path("/etc/pip.conf"), platformdirs.site_config_path("pip") / "pip.conf"]
+    users, systems = _config_folders("pip")
+    user = [users / PIP_CONFIG, Path.home() / ".pip/pip.conf", Path.home() / "pip/pip.ini"]
+    system = [Path("/etc/pip.conf"), systems / PIP_CONFIG]
     paths = [] if chosen == os.devnull else [*([Path(chosen)] if os.path.exists(chosen) else user), *system]
     for path in filter(os.path.isfile, paths):
         yield from _pip_sections(path)
+
+
+def _config_folders(tool: str) -> tuple[Path, Path]:
+    """The user's and the system's."""
+    users = platformdirs.user_config_path(tool, appauthor=False, roaming=True)
+    return users, platformdirs.site_config_path(tool, appauthor=False)
 
 
 def _pip_sections(path: Path) -> Iterator[dict[str, str]]:

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from rocmenv.base.errors import RocmenvError
 from rocmenv.base.files import cache_dir
 from rocmenv.base.text import decode
+from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import ORIGIN_FILE, Distribution
 
 _WRITTEN_BY_INSTALLER = (
@@ -87,16 +88,18 @@ def _members(distribution: Distribution) -> Iterator[tuple[str, Path]]:
     """Each installed file that belongs in the wheel, with its name there."""
     info = distribution.path
     entry_points = decode((info / "entry_points.txt").read_bytes()) if (info / "entry_points.txt").exists() else ""
-    generated = {f"bin/{name}" for name in re.findall(r"(?m)^(\S+?)\s*=", entry_points)}
+    layout = Venv(Path())
+    generated = {layout.program(name).as_posix() for name in re.findall(r"(?m)^(\S+?)\s*=", entry_points)}
+    scripts, to_venv = f"{layout.scripts}/", "../" * len(layout.site_for("3").parts)
     for name in distribution.files:
-        path, outside = info.parent / name, name.removeprefix("../../../")
+        path, outside = info.parent / name, name.removeprefix(to_venv)
         if not path.is_file() or "__pycache__/" in name or (path.parent == info and path.name in _WRITTEN_BY_INSTALLER):
             continue
         if outside == name and not name.startswith(("..", "/")):
             yield name, path
-        elif outside.startswith("bin/") and outside not in generated:
-            yield f"{info.stem}.data/scripts/{outside.removeprefix('bin/')}", path
-        elif not outside.startswith(("bin/", "..", "/")):
+        elif outside.startswith(scripts) and outside not in generated:
+            yield f"{info.stem}.data/scripts/{outside.removeprefix(scripts)}", path
+        elif not outside.startswith((scripts, "..", "/")):
             yield f"{info.stem}.data/data/{outside}", path
 
 

@@ -51,7 +51,7 @@ def fewest_names(root: Path, files: Collection[str]) -> list[str]:
         with os.scandir(folder) as scan:
             entries = list(scan)
         for entry in entries:
-            if not entry.is_dir(follow_symlinks=entry.path in frame):
+            if not entry.is_dir() or (entry.path not in frame and native.is_link(entry.path)):
                 is_covered = entry.path in files or _is_litter(entry, files)
                 inside = [entry.path] if is_covered else []
             elif entry.path in folders or entry.name == BYTECODE:

@@ -247,10 +247,16 @@ def _project(name: str, directory: pylock.PackageDirectory, tool: LockMetadata) 
 def as_text(lock: Lock, base: Path | None = None) -> str:
     """The lock as TOML, less credentials. With paths relative to `base`, it can move together with what it names."""
     if base:
-        lock = lock.with_paths(partial(os.path.relpath, start=base))
+        lock = lock.with_paths(partial(_relative, base=base))
     tables: Any = scrubbed(to_table(lock.packages))
     standard = lock_text(tables, f"=={lock.tool.candidate.python.removesuffix('t')}.*")
     return f"{standard}\n{tomli_w.dumps({'tool': {'rocmenv': scrubbed(_plain(lock.tool))}})}"
+
+
+def _relative(path: str, base: Path) -> str:
+    """With forward slashes, as the format asks. On Windows, a path on another drive stays whole."""
+    is_elsewhere = Path(path).drive.lower() != base.absolute().drive.lower()
+    return Path(path if is_elsewhere else os.path.relpath(path, base)).as_posix()
 
 
 def read_lock(path: Path) -> Lock:

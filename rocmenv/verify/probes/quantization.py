@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,10 @@ def library(expected: Expected) -> Passed:
     bitsandbytes, complaint = _import()
     if not expected.targets and "cpu" not in getattr(bitsandbytes, "supported_torch_devices", ()):
         raise Unavailable(f"bitsandbytes {bitsandbytes.__version__} does not run on the CPU")
-    mapped = _LIBRARY.search(os.fsdecode(Path("/proc/self/maps").read_bytes()))
+    mapped = _loaded_library(bitsandbytes)
     if not mapped:
         raise Failed(f"bitsandbytes loaded no native library: {complaint or 'it gives no reason'}")
-    name = os.path.basename(mapped[1])
+    name = os.path.basename(mapped)
     loaded = f"bitsandbytes {bitsandbytes.__version__} loaded {name}"
     if not expected.targets:
         return Passed(loaded)
@@ -36,7 +37,15 @@ def library(expected: Expected) -> Passed:
         raise Failed(f"{loaded}, which is not a ROCm library\n{complaint}")
     if not getattr(bitsandbytes.cextension.lib, "compiled_with_cuda", True):
         raise Failed(f"{loaded}, but cannot use it on a GPU\n{complaint}")
-    return Passed(loaded, library=mapped[1])
+    return Passed(loaded, library=mapped)
+
+
+def _loaded_library(bitsandbytes: Any) -> str:
+    if sys.platform == "win32":  # its wrapper keeps the ctypes library, and the stand-in for a failed load has none
+        wrapper = getattr(bitsandbytes.cextension, "lib", None)
+        return str(getattr(getattr(wrapper, "__dict__", {}).get("_lib"), "_name", ""))
+    mapped = _LIBRARY.search(os.fsdecode(Path("/proc/self/maps").read_bytes()))
+    return mapped[1] if mapped else ""
 
 
 def four_bit(expected: Expected) -> Passed:

@@ -42,7 +42,7 @@ def _if_it_has_a_backend() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        refusal = re.search(rb"unsupported target: '(\w+)'", Path("/proc/self/fd/2").read_bytes())
+        refusal = re.search(rb"unsupported target: '(\w+)'", Path("../stderr").read_bytes())
         if refusal:
             raise Unavailable(f"Triton {triton.__version__} cannot compile for {refusal[1].decode()}") from error
         raise
