@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import get_args
 
-from rocmenv.catalog.faults import OTHER_FRAMEWORKS, Fault, Layer, LogPattern, load_advice, load_faults, load_log_patterns
+from rocmenv.catalog.faults import (
+    OTHER_FRAMEWORKS,
+    Fault,
+    Layer,
+    LogPattern,
+    load_advice,
+    load_faults,
+    load_log_patterns,
+)
 from rocmenv.catalog.load import SHIPPED
 from rocmenv.doctor.logs import spellings
 from rocmenv.host.checks.finding import filled

@@ -11,7 +11,7 @@ from rocmenv.host.checks import windows
 def workaround(env: DoctorContext) -> Iterator[Finding]:
     """A GPU that ROCm does not support has nothing better to move to."""
     found = env.contents.workarounds
-    if found and not env.torch.hip:
+    if found and not env.torch.hip and env.machine.system == "windows":
         has_rocm = any(not env.target(gfx).unsupported for gfx in env.targets) or not env.targets
         values = {"kind": " and ".join(found), "old": quoted(env.contents.path), "new": quoted(_fresh_path(env))}
         yield env.found("zluda-or-directml", found.values(), case="" if has_rocm else "stay", **values)

@@ -197,6 +197,7 @@ def test_every_supported_target_is_healthy(gather, catalog):
 def test_every_kind_is_triggered_in_this_file():
     below = {"kfd-permission", "container-device-permission", "kfd-invalid-argument", "tmp-no-space"}
     below |= {"libatomic-missing", "libquadmath-missing"}  # in tests/doctor/test_host_needs.py
+    below |= {"wsl-dxg-not-enabled"}  # in tests/doctor/test_kinds.py
     assert {row[2].partition(":")[0] for row in SICK} | below == FAULTS.keys()
 
 

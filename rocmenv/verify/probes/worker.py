@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import json
@@ -26,7 +27,15 @@ def main(job_folder: str) -> None:
         (folder / "draft").rename(folder / f"{id}.report")
         if report.get("last"):
             break
+    _await_kernels()
     os._exit(0)
+
+
+def _await_kernels() -> None:
+    """On Windows, a process that leaves a kernel running can hang as it ends, past killing (ROCm/TheRock#999)."""
+    with contextlib.suppress(Exception):
+        if sys.platform == "win32" and sys.modules["torch"].cuda.is_initialized():
+            sys.modules["torch"].cuda.synchronize()
 
 
 def run(call: list[str], expected: Expected) -> dict[str, Any]:
