@@ -196,7 +196,10 @@ def _after(difference: Difference) -> str:
 
 def stack_text(outcome: SetupResult) -> str:
     torch = f"torch {outcome.stack.name}, " if outcome.stack.name else ""
-    return f"{torch}Python {outcome.stack.python}, for {', '.join(outcome.gpus) or 'the CPU'}"
+    on_gpu = "".join(
+        f"{it.name} {it.version}, " for it in outcome.frameworks if it.device == "gpu" and it.name != "torch"
+    )
+    return f"{torch}{on_gpu}Python {outcome.stack.python}, for {', '.join(outcome.gpus) or 'the CPU'}"
 
 
 def _section(heading: str, lines: list[str]) -> list[str]:

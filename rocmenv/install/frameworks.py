@@ -11,7 +11,7 @@ from rocmenv.base.results import Change
 from rocmenv.catalog.catalog import Catalog
 from rocmenv.indexes.wheel_cache import StackFile
 from rocmenv.install.stack import StackIndex
-from rocmenv.plan.frameworks import Offer, allowed, offers, pins_on, why_no_offer
+from rocmenv.plan.frameworks import Offer, allowed, is_pinned_out, offers, overrides_for, pins_on, why_no_offer
 from rocmenv.plan.models import Candidate, ChosenFramework
 from rocmenv.plan.packages import Decision
 
@@ -44,11 +44,20 @@ class FrameworkChoices:
     Its ROCm builds up to that release are then tried in turn, so a conflict is always the last try's.
     """
 
-    def __init__(self, catalog: Catalog, candidate: Candidate, index: StackIndex, direct: Sequence[Requirement]):
+    def __init__(
+        self,
+        catalog: Catalog,
+        candidate: Candidate,
+        index: StackIndex,
+        direct: Sequence[Requirement],
+        carried: Collection[str],
+    ) -> None:
+        """`carried` names the packages that the user has installed by hand."""
         self._catalog, self._candidate, self._index, self._direct = catalog, candidate, index, direct
         self._entries = catalog.frameworks.entries
         # Someone has chosen the very build of these.
         self._by_address = {need.name for need in direct if need.url}
+        self._users = {*self._by_address, *carried}
         self._taken: dict[str, _Taken] = {}
         self._untried: dict[str, Iterator[_Taken]] = {}
         self._why_not: dict[str, str] = {}
@@ -65,7 +74,7 @@ class FrameworkChoices:
             else Decision(action="drop", reason=reason)
             for entry in self._entries.values()
             for package in entry.rocm_names
-            if package not in self._by_address and not self._candidate.stack.adopted
+            if package not in self._users and not self._candidate.stack.adopted
         }
 
     @property
@@ -183,13 +192,12 @@ class FrameworkChoices:
         if self._by_address.intersection(entry.packages):
             self._why_not[name] = "It is your own build, or comes from an address, so it is left as it is."
             return
-        if not offered:
-            self._why_not[name] = why_no_offer(self._catalog, name, self._candidate)
-        elif not fitting:
-            names = dict.fromkeys((entry.packages[0], *(pin.name for pin in pins)))
-            self._overrides[name] = tuple(f"{each}=={offered[0].version}" for each in names)
+        if (offered and not fitting) or is_pinned_out(self._catalog, name, self._candidate, pins):
+            self._overrides[name] = overrides_for(self._catalog, name, self._candidate, pins)
             options = " ".join(f"--override {line}" for line in self._overrides[name])
             self._why_not[name] = f"The requirements allow no release that has a ROCm build. `{options}` takes one."
+        elif not offered:
+            self._why_not[name] = why_no_offer(self._catalog, name, self._candidate)
         for offer in fitting[:_MAX_TRIES]:
             if taken := self._confirmed(name, offer):
                 yield taken

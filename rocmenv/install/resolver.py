@@ -101,7 +101,7 @@ class ResolverState:
         direct = self._add_requirements(recipe.requirements)
         overrides = {need.name: need for need in parse_requirements(recipe.overrides)}
         pins = [*overrides.values(), *(need for need in direct if need.name not in overrides)]
-        self.frameworks = FrameworkChoices(catalog, candidate, index, pins)
+        self.frameworks = FrameworkChoices(catalog, candidate, index, pins, recipe.carried)
         self.decisions = self._decide(recipe, direct)
         for job in recipe.builds:
             name = self._add_build(job)

@@ -69,6 +69,20 @@ def pins_on(catalog: Catalog, name: str, needs: Iterable[Requirement]) -> list[R
     return [need for need in needs if need.name in names and need.specifier]
 
 
+def overrides_for(catalog: Catalog, name: str, candidate: Candidate, needs: Iterable[Requirement]) -> tuple[str, ...]:
+    """Requirements for a framework's newest ROCm build, in place of the pins in `needs`. Empty if the GPU has none."""
+    here = [offer.version for offer in offers(catalog, name, candidate)]
+    versions = here or [version for build in _for_gpus(catalog, name, candidate) for version in build.versions]
+    names = (catalog.frameworks.entries[name].packages[0], *(pin.name for pin in pins_on(catalog, name, needs)))
+    return tuple(f"{each}=={max(versions, key=numbers)}" for each in dict.fromkeys(names) if versions)
+
+
+def is_pinned_out(catalog: Catalog, name: str, candidate: Candidate, needs: Iterable[Requirement]) -> bool:
+    """Whether these GPUs have builds of a framework, and the pins in `needs` allow none on any stack or Python."""
+    pins, builds = pins_on(catalog, name, needs), _for_gpus(catalog, name, candidate)
+    return bool(builds) and not any(allowed(version, pins) for build in builds for version in build.versions)
+
+
 def allowed(version: str, pins: Iterable[Requirement]) -> bool:
     return all(version_matches(version, str(pin.specifier)) for pin in pins)
 

@@ -17,7 +17,7 @@ from rocmenv.install.resolution import Resolution
 from rocmenv.install.search import Search
 from rocmenv.installables.base import Installable, available_pythons
 from rocmenv.plan.candidates import rank_candidates
-from rocmenv.plan.frameworks import each_without_torch, unserved, without_rocm
+from rocmenv.plan.frameworks import each_without_torch, is_pinned_out, overrides_for, unserved, without_rocm
 from rocmenv.plan.models import Candidate, RequirementSet
 
 _ON_CPU = "It can be set up without the GPU."
@@ -37,11 +37,27 @@ class FrameworkSearch:
     may_move: bool  # to another stack or Python than the first that resolves
 
     def resolve(self, candidates: Iterable[Candidate]) -> Resolution:
-        found = self._leanest(candidates)
+        try:
+            found = self._leanest(candidates)
+        except RocmenvError as error:
+            if self.may_move and error.id == "unsolvable":
+                error.retry = error.retry or self._past_pins(error)
+            raise
         if self.may_move:
             found = self._with_more_on_gpu(found)
             self._require_some_on_gpu(found)
         return self._with_note(found)
+
+    def _past_pins(self, error: RocmenvError) -> tuple[str, ...]:
+        """The options that replace a framework which is so old that it neither resolves nor has a ROCm build."""
+        catalog, made = (
+            self.search.session.catalog,
+            next(self.installable.candidates(self.installable.goal.wishes, uncatalogued=True)),
+        )
+        needs = list(parse_requirements(self.requirements(made).requirements))
+        named = catalog.frameworks.asked_for(need.name for need in needs if need.name in error.summary)
+        old = (name for name in named if made.kernel_targets and is_pinned_out(catalog, name, made, needs))
+        return _as_options(line for name in old for line in overrides_for(catalog, name, made, needs))
 
     def _first(self, candidates: Iterable[Candidate]) -> Resolution:
         """The first that resolves, by a search that knows nothing of earlier failures."""
@@ -140,7 +156,7 @@ class FrameworkSearch:
                 error = RocmenvError(
                     "no-rocm-build", summary, "A newer release has one. --gpu cpu does without the GPU."
                 )
-                error.retry = tuple(word for line in it.overrides for word in ("--override", line))
+                error.retry = _as_options(it.overrides)
                 raise error
             if instead := entries[it.name].instead:
                 raise RocmenvError("unsupported", f"{title} cannot use the GPU on this system.", instead)
@@ -154,6 +170,10 @@ class FrameworkSearch:
         if made.stack.rocm or made.frameworks or found.builds or not made.kernel_targets:
             return found
         return replace(found, notes=(*found.notes, Note(made.release.name, _NO_FRAMEWORK)))
+
+
+def _as_options(overrides: Iterable[str]) -> tuple[str, ...]:
+    return tuple(word for line in overrides for word in ("--override", line))
 
 
 def _stranded(candidate: Candidate) -> int:

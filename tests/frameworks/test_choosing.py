@@ -86,6 +86,12 @@ def test_a_pin_with_no_rocm_build_stops_with_a_way_on(setup, lines):
 
 
 @slow
+def test_a_pin_that_does_not_even_resolve_gets_the_same_way_on(setup):
+    hint = setup("tensorflow==1.15", status=1)["error"]["hint"]
+    assert devices(setup("tensorflow==1.15", *options_in(hint))) == {"tensorflow": ("2.21.0", "gpu")}
+
+
+@slow
 @pytest.mark.parametrize("lines", ["jax==0.10.2", "torch + jax==0.10.2"])
 def test_the_stack_is_one_that_has_the_pinned_release(setup, lines):
     result = setup(lines)

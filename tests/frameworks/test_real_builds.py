@@ -68,17 +68,16 @@ def test_jaxs_real_plugin_is_installed_and_says_why_it_has_no_gpu(rocmenv):
     """It gets as far as ROCm's libraries, of which the bench has only the names."""
     rocmenv.machine = SimulatedMachine(["gfx1100"])
     result = rocmenv.json("setup", "jax", status=1)
+    assert result["error"]["id"] == "check-failed", result["error"]
     found = versions(result)
     assert {found[name] for name in ("jax", "jaxlib", "jax-rocm10-plugin", "jax-rocm10-pjrt")} == {"0.12.0"}
     assert result["status"] == "failed" and "torch" not in found
     detail = checks_of(result)["jax"]["detail"].splitlines()[0]
-    assert "JAX has no GPU" in detail and "xla_rocm_plugin.so" in detail and ": lib" in detail.replace("/lib/", ": "), (
-        detail
-    )
+    assert re.search(r"JAX has no GPU: .*xla_rocm_plugin\.so: \S*lib\w+\.so", detail), detail
 
 
 def test_cupys_real_rocm_build_finds_its_libraries_in_rocms_wheels(rocmenv, tmp_path):
-    """The libraries are made here, with every symbol that CuPy links, and HIP's count of devices fails."""
+    """The libraries are made here, with every symbol that CuPy links. Each function returns an error."""
     (tmp_path / "requirements.txt").write_text("cupy-cuda12x\n")
     rocmenv.setup("-r", "requirements.txt")
     venv = Venv(tmp_path / ".venv")
@@ -88,12 +87,23 @@ def test_cupys_real_rocm_build_finds_its_libraries_in_rocms_wheels(rocmenv, tmp_
     )
     symbols = sorted(set(re.findall(r"UND ((?:hip|roc|nccl)\w+)(?:@(\S+))?", linked.stdout)))
     (tmp_path / "stub.c").write_text("".join(f"int {name}(void) {{ return 100; }}\n" for name in dict(symbols)))
+    tags = {tag: "".join(f"{name};" for name, its in symbols if its == tag) for _, tag in symbols if tag}
+    (tmp_path / "stub.map").write_text("".join(f"{tag} {{ {names} }};\n" for tag, names in tags.items()))
     for soname in set(re.findall(r"\[(lib(?:amd|hip|roc|rccl)\S+)\]", linked.stdout)):
         part = "core" if re.match("libamd|libroctr|libroctx", soname) else "libraries"
         path = site / f"_rocm_sdk_{part}" / "lib" / soname
         path.unlink(missing_ok=True)
         subprocess.run(
-            ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{soname}", "-o", path, tmp_path / "stub.c"], check=True
+            [
+                "gcc",
+                "-shared",
+                "-fPIC",
+                f"-Wl,-soname,{soname},--version-script,{tmp_path}/stub.map",
+                "-o",
+                path,
+                tmp_path / "stub.c",
+            ],
+            check=True,
         )
 
     code = "import cupy; print(cupy.cuda.runtime.is_hip, cupy.cuda.get_rocm_path())"
