@@ -17,7 +17,6 @@ _MAX_BYTES = 1 << 20
 _SMALL = 200  # Python files; a larger package is read only if it holds CUDA source
 _MAX_FILES = 3000
 _MAX_FOLDERS = 2000
-_CUDA_SOURCE = (".cu", ".cuh")
 _NOT_RUN = re.compile(r"(^|/)(tests?|testing|examples?|docs?|tools|scripts|setup|(collect|check)_?env|env\w*)(/|\.py)")
 _SEEKS_NVCC = re.compile(rb"""(?:which|call|run|Popen|check_output|find_executable|join)\([^\n()]*?["'/]nvcc["' ]""")
 _COMPILES = re.compile(rb"cpp_extension|load_inline|\.cu\b")
@@ -27,13 +26,12 @@ _GATE = re.compile(r"CUDA_HOME|CUDA_PATH|which\('nvcc'\)|version\.cuda(?! *[.\[=
 
 def seeks_nvcc(found: Distribution) -> str:
     """The file in which a package looks for nvcc to compile kernels as it runs. Empty if none, or if it knows HIP."""
-    files = found.files
-    code = [name for name in files if name.endswith(".py") and not _NOT_RUN.search(name)]
-    has_source = any(name.endswith(_CUDA_SOURCE) for name in files)
-    if len(code) > (_MAX_FILES if has_source else _SMALL):
+    record = _read(found.path / "RECORD")  # counted as text, since parsing a large one takes longer than the search
+    has_source = b".cu," in record or b".cuh," in record
+    if record.count(b".py,") > (_MAX_FILES if has_source else _SMALL):
         return ""
     seeking = ""
-    for name in code:
+    for name in (name for name in found.files if name.endswith(".py") and not _NOT_RUN.search(name)):
         text = _read(found.path.parent / name)
         if b"nvcc" in text or b"cpp_extension" in text:
             if _KNOWS_ROCM.search(text):

@@ -52,7 +52,8 @@ def _wanting_nvcc(arrived: Sequence[Distribution], new: Resolution, rules: Rules
     """Only what was asked for or builds on torch is read, and nothing on which the rules have their own word."""
     direct, known = {*map(name_of, new.recipe.requirements)}, {*rules.packages, *new.stack_names, *new.builds}
     for found in (found for found in arrived if found.name not in known):
-        is_suspect = found.name in direct or any(name_of(line) == "torch" for line in found.requires)
+        needs = (name_of(line) for line in found.requires if line.startswith("torch") and "extra" not in line)
+        is_suspect = found.name in direct or "torch" in needs
         if is_suspect and (file := seeks_nvcc(found)):
             yield Note(found.name, f"It looks for NVIDIA's nvcc as it runs ({file}), so it goes without those kernels.")
 
