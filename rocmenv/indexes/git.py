@@ -55,7 +55,7 @@ def clone(url: str, ref: str, folder: Path, reporter: Reporter, mirrors: Mirrors
         ref = repository.fetch()
     repository.git("checkout", "--quiet", ref or "HEAD", "--")
     repository.git("submodule", "update", "--init", "--recursive")
-    repository.git("remote", "set-url", "--", "origin", url if "git@" in url else without_credentials(url))
+    repository.git("remote", "set-url", "--", "origin", without_credentials(url) if url.startswith("http") else url)
 
 
 def current_commits(url: str, ref: str, reporter: Reporter, mirrors: Mirrors = ()) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rocmenv.base import shell
-from rocmenv.base.errors import UsageError
+from rocmenv.base.errors import RocmenvError, UsageError
 from rocmenv.base.requirements import name_of
 from rocmenv.projects.formats import Lists, format_of, is_for_users, lists_in, side_files
 from rocmenv.projects.metadata import ProjectMetadata, display_path
@@ -58,7 +58,7 @@ def _only_repeats(path: Path, names: set[str], folder: Path, session: Session) -
     """Whether a list adds nothing to the metadata, as when setup.py reads it."""
     try:
         return not format_of(path).module and _names(path, folder, session) <= names
-    except UsageError:
+    except RocmenvError:
         return False
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from rocmenv.base.errors import UsageError
 from rocmenv.base.requirements import glob_matches
+from rocmenv.base.text import read_text
 
 FORMS = "Give an application (`rocmenv profiles` lists them), a package, a project's folder or URL, or -r FILE."
 
@@ -75,7 +76,7 @@ def is_for_users(name: str) -> bool:
 def lists_in(folder: Path) -> Lists:
     names = sorted(name for pattern in ("*", "requirements/*") for name in glob.glob(pattern, root_dir=folder))
     spelt = {Path(name).as_posix().lower(): folder / name for name in names}
-    found = {name: path for name, path in spelt.items() if _LISTS.fullmatch(name) and path.is_file()}
+    found = {name: path for name, path in spelt.items() if _LISTS.fullmatch(name) and _is_list(path)}
     usable = sorted(filter(is_for_users, found), key=len)
     rocm = [name for name in usable if _FOR_ROCM.intersection(_WORD.findall(name))]
     others = [name for name in usable if name not in rocm]
@@ -83,6 +84,11 @@ def lists_in(folder: Path) -> Lists:
     return Lists(
         found[rocm[0]] if rocm else None, found[general[0]] if general else None, tuple(map(found.__getitem__, usable))
     )
+
+
+def _is_list(path: Path) -> bool:
+    """Much YAML with `env` in its name is not conda's."""
+    return path.is_file() and (format_of(path).module != "conda" or "dependencies" in read_text(path))
 
 
 def side_files(folder: Path) -> list[Path]:

@@ -56,7 +56,7 @@ class _Package(Struct, frozen=True, kw_only=True, rename="kebab"):
 
 
 class _Lock(Struct, frozen=True):
-    package: tuple[_Package, ...]
+    package: tuple[_Package, ...] = ()
 
 
 def read(path: Path, session: Session) -> Listing:
@@ -65,4 +65,5 @@ def read(path: Path, session: Session) -> Listing:
     return Listing(
         versions=tuple(parse_entry(pin, where).text for pin in dict.fromkeys(pins)),
         commits={canonicalize_name(package.name): package.commit for package in packages if package.commit},
+        warnings=() if packages else (f"{where} lists no packages, so it is not used.",),
     )

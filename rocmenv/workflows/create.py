@@ -71,7 +71,9 @@ def resolve_request(
     goal = _select_goal(request, environment, previous, options, session)
     warnings = () if goal.explicit_gpu else host_warnings(session)
     installable = open_installable(replace(goal, drafts=options.drafts), session)
-    staying = previous if previous and not options.upgrade and satisfies_options(previous, goal.wishes) else None
+    # Another override is no reason to move to another stack.
+    stays = previous and satisfies_options(previous, replace(goal.wishes, overrides=previous.wishes.overrides))
+    staying = previous if stays and not options.upgrade else None
     try:
         candidates = _candidates(installable, staying)
         return resolve_installable(installable, candidates, environment, options, session, warnings)

@@ -202,9 +202,9 @@ def test_a_lock_gives_the_commit(write, read_project, name, source):
         ({"requirements.txt": "a b c", "requirements_amd.txt": "d"}, "d a b c", ""),
         ({"requirements.txt": "a", "requirements_versions.txt": "a==1"}, "a==1", "requirements.txt"),
         ({"requirements/base.txt": "a", "requirements/dev.txt": "b", "requirements/ui.txt": "c"}, "a", "ui.txt"),
-        ({"Requirements_All.txt": "a", "requirements-test.txt": "b"}, "a", ""),
+        ({"Requirements_All.txt": "a", "requirements-test.txt": "b", "env.yaml": "seed:"}, "a", ""),
         (
-            {"requirements.txt": "a", "environment.yml": "x", "requirements-rocm-windows.txt": "b"},
+            {"requirements.txt": "a", "environment.yml": "dependencies:", "requirements-rocm-windows.txt": "b"},
             "a",
             "environment.yml",
         ),
@@ -274,6 +274,7 @@ def test_a_clone_always_lands_in_the_current_folder(tail):
 
 
 @pytest.mark.pypi
+@pytest.mark.slow
 def test_a_url_is_cloned_here_and_the_clone_is_the_users(run, write, tmp_path):
     write(tmp_path / "hub/o/app/requirements.txt", "plain\n")
     commit(tmp_path / "hub/o/app")

@@ -36,6 +36,7 @@ def test_a_pin_with_no_build_for_the_card_has_a_hint_that_works_and_is_remembere
     assert versions(run("add", "wants-xformers", "--dry-run"))["torch"] == versions(made)["torch"]
 
 
+@pytest.mark.slow
 def test_the_hint_gets_past_every_stale_pin_at_once(run, index, write, eras):
     index.add("arrays", "1.0", tag="cp38-cp38-manylinux_2_17_x86_64", uploaded="2020-01-01")
     for version in ("1.5", "2.0"):
@@ -48,6 +49,7 @@ def test_the_hint_gets_past_every_stale_pin_at_once(run, index, write, eras):
     assert versions(run(*command)).items() >= {"arrays": "1.5", "plain": "2.0", "models": "4.33"}.items()
 
 
+@pytest.mark.slow
 def test_a_terminal_is_offered_the_way_out(index, write):
     write("requirements.txt", OLD_PINS)
     command = Rocmenv(Path.cwd()).command("setup", "-r", "requirements.txt", "--python", PYTHON, *PLAN)
@@ -65,12 +67,21 @@ def test_torch_leaves_a_pin_that_it_meets_alone(run, write):
     assert versions(result)["torch"].startswith("2.9.1+") and not result["changes"]
 
 
+@pytest.mark.slow
+def test_an_override_leaves_the_stack_where_it_is(run, write):
+    write("requirements.txt", "torch==2.9.1\nplain\n")
+    run("setup", ".", *INSTALL)
+    write("requirements.txt", "torch\nplain\n")
+    assert [it["name"] for it in run("setup", ".", "--override", "plain<2", *PLAN)["difference"]] == ["plain"]
+
+
 def test_an_override_of_torch_wins_over_a_dependencys_pin(run, write):
     write("requirements.txt", "pins-torch\n")
     result = run("setup", "-r", "requirements.txt", "--override", "torch==2.13.0+cu130", *PLAN)
     assert versions(result)["torch"].startswith("2.13.0+rocm") and "amd-torch-device-gfx1201" in versions(result)
 
 
+@pytest.mark.slow
 def test_an_override_wins_over_every_pin_keeps_extras_and_is_remembered(run, index, write):
     index.add("strict", requires=["plain==1.0", "tool==1.0"])
     for version in ("1.0", "2.0"):
