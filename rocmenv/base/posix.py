@@ -172,5 +172,10 @@ def quote(word: str) -> str:
     return shlex.quote(word)
 
 
+def assignment(name: str, value: str) -> str:
+    """What to write before a command to give it a variable."""
+    return f"{name}={quote(value)} "
+
+
 def activation(scripts: Path) -> str:
     return f"source {quote(str(scripts / 'activate'))}"

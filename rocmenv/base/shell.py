@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from rocmenv.base.native import native
 
 quote = native.quote
+assignment = native.assignment
 activation = native.activation  # the command that activates a venv, given its folder of scripts
 
 

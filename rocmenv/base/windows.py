@@ -324,6 +324,11 @@ def quote(word: str) -> str:
     return '"' + re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""') + '"'
 
 
+def assignment(name: str, value: str) -> str:
+    literal = value.replace("'", "''")
+    return f'set "{name}={value}" && ' if _is_cmd() else f"$env:{name} = '{literal}'; "
+
+
 def activation(scripts: Path) -> str:
     """Each shell adds its own script's suffix. PowerShell needs & before a path in quotes."""
     script = quote(str(scripts / "activate"))

@@ -32,7 +32,7 @@ def _as_text(result: Written) -> Iterator[str]:
         yield "No index has these, so keep them with the lock:"
         yield from (f"  {wheel}" for wheel in result.wheels)
     yield from (f"warning: {warning}" for warning in result.warnings)
-    variables = "".join(f"{name}={shell.quote(value)} " for name, value in result.build_env.items())
+    variables = "".join(shell.assignment(name, value) for name, value in result.build_env.items())
     yield f"To rebuild it:\n  rocmenv setup {path}"
     note = f" ({UV_NOTE.removesuffix('.')})" if "ROCM_SDK_TARGET_FAMILY" in result.build_env else ""
     yield f"For the packages alone, without the checks, the variables or the guard{note}:"

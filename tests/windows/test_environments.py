@@ -160,11 +160,11 @@ def test_a_project_and_its_launcher_work_after_a_move(wine, rocmenv):
     arguments = "name='mine', version='1', packages=['mine'], install_requires=open('needs.txt').read().split()"
     scripts = "entry_points={'console_scripts': ['mine=mine:main']}"
     (project / "setup.py").write_text(f"from setuptools import setup\nsetup({arguments}, {scripts})\n")
-    rocmenv.setup(r"C:\project", gpu="cpu")
+    rocmenv.setup(".", gpu="cpu", cwd=project)
     assert wine.run(r"C:\project\.venv\Scripts\mine.exe").stdout.split() == ["mine", r"C:\project\.venv"]
 
     project.rename(wine.drive_c / "moved")
-    rocmenv.setup(r"C:\moved", gpu="cpu")
+    rocmenv.setup(".", gpu="cpu", cwd=wine.drive_c / "moved")
     assert wine.run(r"C:\moved\.venv\Scripts\mine.exe").stdout.split() == ["mine", r"C:\moved\.venv"]
 
 
