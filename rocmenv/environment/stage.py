@@ -17,7 +17,7 @@ from rocmenv.base.native import native
 from rocmenv.base.venv import Venv
 from rocmenv.contents.distributions import Distribution, distributions_in
 from rocmenv.contents.ownership import files_only_of
-from rocmenv.contents.records import mark, outside_files
+from rocmenv.contents.records import mark, outside_files, rehash
 from rocmenv.environment import journal
 from rocmenv.environment.environment import LOCK_NAME, RECEIPT_NAME, STAGE_PREFIX, STORE_NAME, Environment
 from rocmenv.environment.receipt import Receipt, write_receipt
@@ -106,12 +106,26 @@ class Stage:
         """A place to install into while the stage is a whole venv. Its files join the stage afterwards."""
         prefix = self._folder / f".prefix-{os.urandom(4).hex()}"
         yield prefix
+        self._straighten_launchers(prefix)
         for folder, _, names in os.walk(prefix):
             inside = self.path / Path(folder).relative_to(prefix)
             inside.mkdir(exist_ok=True)
             for name in names:
                 Path(folder, name).replace(inside / name)
         native.remove_tree(prefix, ignore_errors=True)
+
+    def _straighten_launchers(self, prefix: Path) -> None:
+        """uv's .exe launchers there name the way to the stage's Python, and are about to lie beside it.
+
+        The way is inside a resource of fixed length, so steps that lead nowhere take its place.
+        """
+        way = os.fsencode(os.path.relpath(Venv(self.path).scripts, Venv(prefix).scripts))
+        nowhere = (b".\\" * len(way))[: len(way)]
+        for found in distributions_in(prefix):
+            if launchers := [Path(name) for name in outside_files(found) if name.endswith(".exe")]:
+                for path in launchers:
+                    replace_file(path, path.read_bytes().replace(way + b"\\python", nowhere + b"\\python"))
+                rehash(found, map(str, launchers))
 
     def _leaving(self) -> set[str]:
         """Read anew each time, since the user's pip may have been at work meanwhile."""

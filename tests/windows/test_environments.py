@@ -152,7 +152,7 @@ def test_a_lock_makes_the_same_environment_and_doctor_repairs_it(made, wine, roc
     assert not (wine.drive_c / "copy").exists() and not (wine.drive_c / ".rocmenv").exists()
 
 
-def test_a_project_and_its_launcher_work_after_a_move(wine, rocmenv):
+def test_a_projects_launcher_finds_the_python_beside_it(wine, rocmenv):
     project = wine.drive_c / "project"
     (project / "mine").mkdir(parents=True)
     (project / "mine/__init__.py").write_text(TOOL.format("mine"))
@@ -163,9 +163,8 @@ def test_a_project_and_its_launcher_work_after_a_move(wine, rocmenv):
     rocmenv.setup(".", gpu="cpu", cwd=project)
     assert wine.run(r"C:\project\.venv\Scripts\mine.exe").stdout.split() == ["mine", r"C:\project\.venv"]
 
-    project.rename(wine.drive_c / "moved")
-    rocmenv.setup(".", gpu="cpu", cwd=wine.drive_c / "moved")
-    assert wine.run(r"C:\moved\.venv\Scripts\mine.exe").stdout.split() == ["mine", r"C:\moved\.venv"]
+    (project / ".venv").rename(project / "moved")
+    assert wine.run(r"C:\project\moved\Scripts\mine.exe").stdout.split() == ["mine", r"C:\project\moved"]
 
 
 def test_explain_knows_a_windows_failure(rocmenv):
