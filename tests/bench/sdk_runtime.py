@@ -19,9 +19,9 @@ DEVEL = SITE / "_rocm_sdk_devel"
 def initialize_process():
     """Fails where AMD's does: without a package's `__init__.py`, or without its libraries."""
     for package, library in (("_rocm_sdk_core", "libamdhip64"), ("_rocm_sdk_libraries", "libhipblas")):
-        folder = Path(importlib.import_module(package).__file__).parent / "lib"
-        if not any(folder.glob(f"{library}.so*")):
-            raise FileNotFoundError(f"{folder} has no {library}")
+        folder = Path(importlib.import_module(package).__file__).parent
+        if not any(folder.glob(f"bin/{library[3:]}*.dll" if os.name == "nt" else f"lib/{library}.so*")):
+            raise FileNotFoundError(f"{folder / ('bin' if os.name == 'nt' else 'lib')} has no {library}")
 
 
 def main():
