@@ -155,15 +155,15 @@ def test_a_submodule_is_mirrored_and_installed_from_its_final_place(rocmenv, pai
 
 def test_a_custom_node_leaves_comfyui_on_rocm(rocmenv, index, upstreams, tmp_path):
     upstreams.repository("Comfy-Org/ComfyUI", {"requirements.txt": "torch\ntorchvision\nplain\n"})
-    for name in "onnxruntime", "cupy-rocm-7-0", "requests":
-        index.add(name)
+    index.add("requests")
     for name in "onnxruntime-gpu", "cupy-cuda12x":
         index.add(name, requires=["nvidia-cublas"])
     before = rocmenv("setup", "comfyui", *GPU, "--no-verify").ok().packages
     (tmp_path / "node.txt").write_text("torch\ntorchvision\nonnxruntime-gpu\ncupy-cuda12x\n")
     after = rocmenv("add", "--env", "comfyui", "-r", "node.txt", "--no-verify").ok().packages
     assert after.items() >= before.items()
-    assert after.keys() - before.keys() == {"onnxruntime", "cupy-rocm-7-0"}
+    new = after.keys() - before.keys() - {"onnxruntime-ep-migraphx", "migraphx-libs"}  # these two on Python 3.12
+    assert new == {"onnxruntime", "cupy-rocm-7-0"}
 
     # As the Manager and a node's install.py do it.
     pip = [data_dir() / "envs/comfyui/bin/python", "-m", "pip", "install", "--index-url", index.pypi_url]

@@ -1,7 +1,9 @@
 """The frameworks' checks, on the real packages from PyPI."""
 
+import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -32,9 +34,9 @@ def checks_of(result):
     return {check["id"]: check for check in result["checks"]}
 
 
-def demanding_gpu(venv, name):
+def demanding_gpu(venv, name, **env):
     checks = framework_checks([Framework(name, "", "gpu")], Catalog())
-    return verify(Verification(venv, kernel_targets=("gfx1100",), app_checks=checks), Reporter())[0]
+    return verify(Verification(venv, kernel_targets=("gfx1100",), app_checks=checks, env=env), Reporter())[0]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_jaxs_real_plugin_is_installed_and_says_why_it_has_no_gpu(rocmenv):
     assert {found[name] for name in ("jax", "jaxlib", "jax-rocm10-plugin", "jax-rocm10-pjrt")} == {"0.12.0"}
     assert result["status"] == "failed" and "torch" not in found
     detail = checks_of(result)["jax"]["detail"].splitlines()[0]
-    assert re.search(r"JAX has no GPU: .*xla_rocm_plugin\.so: \S*lib\w+\.so", detail), detail
+    assert re.search(r"JAX has no GPU: .*xla_rocm_plugin\.so: \S*lib[\w-]+\.so", detail), detail
 
 
 def test_cupys_real_rocm_build_finds_its_libraries_in_rocms_wheels(rocmenv, tmp_path):
@@ -85,7 +87,7 @@ def test_cupys_real_rocm_build_finds_its_libraries_in_rocms_wheels(rocmenv, tmp_
     linked = subprocess.run(
         ["readelf", "-dW", "--dyn-syms", *site.glob("cupy*/**/*.so")], capture_output=True, text=True
     )
-    symbols = sorted(set(re.findall(r"UND ((?:hip|roc|nccl)\w+)(?:@(\S+))?", linked.stdout)))
+    symbols = sorted(set(re.findall(r"UND ((?:_*|_Z\d+)(?:hip|roc|nccl)\w+)(?:@(\S+))?", linked.stdout)))
     (tmp_path / "stub.c").write_text("".join(f"int {name}(void) {{ return 100; }}\n" for name in dict(symbols)))
     tags = {tag: "".join(f"{name};" for name, its in symbols if its == tag) for _, tag in symbols if tag}
     (tmp_path / "stub.map").write_text("".join(f"{tag} {{ {names} }};\n" for tag, names in tags.items()))
@@ -109,3 +111,10 @@ def test_cupys_real_rocm_build_finds_its_libraries_in_rocms_wheels(rocmenv, tmp_
     code = "import cupy; print(cupy.cuda.runtime.is_hip, cupy.cuda.get_rocm_path())"
     done = subprocess.run([venv.python, "-c", code], capture_output=True, text=True)
     assert done.stdout.split() == ["True", str(site / "_rocm_sdk_core")], done.stderr
+
+
+@pytest.mark.skipif(not os.environ.get("ROCMENV_TEST_CUPY_VENV"), reason="needs a card: set ROCMENV_TEST_CUPY_VENV")
+def test_cupy_passes_on_a_card_of_any_make_and_fails_without():
+    venv = Path(os.environ["ROCMENV_TEST_CUPY_VENV"])  # CuPy and no torch, whose checks would ask for ROCm
+    assert demanding_gpu(venv, "cupy").status == "passed"
+    assert demanding_gpu(venv, "cupy", CUDA_VISIBLE_DEVICES="").status == "failed"

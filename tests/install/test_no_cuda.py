@@ -95,7 +95,6 @@ def test_a_companion_that_a_dependency_asks_for_comes_from_the_stack(rocmenv, in
 
 
 def test_a_swap_brings_its_replacement_unless_a_marker_rules_it_out(rocmenv, index):
-    index.add("onnxruntime")
     index.add("faiss-cpu")
     index.add("middle", requires=["onnxruntime-gpu", 'faiss-gpu; sys_platform == "win32"', 'xformers; extra == "fast"'])
     index.add("app", requires=["middle"])
