@@ -51,7 +51,7 @@ from rocmenv.workflows.state import (
     wsl_variables,
 )
 from rocmenv.workflows.transaction import Proposal
-from rocmenv.workflows.way_out import with_way_out
+from rocmenv.workflows.way_out import add_way_out
 from rocmenv.workflows.wishes import require_additions_met, settled_wishes
 
 
@@ -79,7 +79,8 @@ def resolve_request(
         return resolve_installable(installable, candidates, environment, options, session, warnings)
     except RocmenvError as error:
         attempt = partial(_attempt, environment, replace(options, dry_run=True), session)
-        raise with_way_out(error, installable, attempt, session) from None
+        add_way_out(error, installable, attempt, session)
+        raise
 
 
 def _attempt(environment: Environment, options: SetupOptions, session: Session, installable: Installable) -> None:

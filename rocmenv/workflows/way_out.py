@@ -20,7 +20,7 @@ from rocmenv.installables.preferences import nearest_torches
 from rocmenv.plan.bitsandbytes import BITSANDBYTES
 from rocmenv.plan.models import Candidate, StackRequest
 from rocmenv.session import Session
-from rocmenv.uv.failures import unmet_pins
+from rocmenv.uv.failures import RequirementError, unmet_pins
 from rocmenv.workflows.state import COMMIT
 from rocmenv.workflows.wishes import old_commit_time
 
@@ -31,15 +31,16 @@ _DEPENDENCY = re.compile(r"depends? on ([\w.-]+)(?:\{[^}]*\})?((?:,?[=<>~!]=?\d[
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+==[\w.+!]+)`")
 
 
-def with_way_out(
+def add_way_out(
     error: RocmenvError, installable: Installable, attempt: Callable[[Installable], object], session: Session
-) -> RocmenvError:
-    """The error, with the options for another run. `attempt` resolves and installs nothing, and proves them."""
+) -> None:
+    """Give the error the options for another run. `attempt` resolves and installs nothing, and proves them."""
     asked, request = installable.goal.wishes, installable.goal.request
     first = _next_wishes(error, installable, session) if error.id in _ABOUT_PINS else asked
     is_project = installable.profile is None and request.kind != "application"
-    if first == asked or not (is_project or error.id == "no-stack"):
-        return error
+    is_about_torch = error.id == "no-stack" or "torch" in map(name_of, {*first.overrides} - {*asked.overrides})
+    if first == asked or not (is_project or is_about_torch):
+        return
     proved = None
     if is_project:
         session.reporter.step("That cannot be set up as it is. Looking for options with which it can")
@@ -47,11 +48,10 @@ def with_way_out(
         era = "" if asked.as_of or installable.preferences.versions else old_commit_time(request)
         tries = (replace(first, as_of=as_of) for as_of in dict.fromkeys((era or asked.as_of, asked.as_of)))
         proved = next(filter(None, (_proved(wishes, installable, attempt, session) for wishes in tries)), None)
-    if wishes := proved or (first if error.id == "no-stack" else None):
+    if wishes := proved or (first if is_about_torch else None):
         error.retry = tuple(_options(asked, wishes))
         nearest = f"The nearest that does is torch {wishes.torch}." if wishes.torch != asked.torch else error.hint
         error.hint = f"{nearest} The options below take the place of the pins, and change none of your files."
-    return error
 
 
 def _proved(
@@ -86,17 +86,17 @@ def _next_wishes(error: RocmenvError, installable: Installable, session: Session
             return replace(wishes, torch=torch or wishes.torch)
         if error.id == "no-bitsandbytes":
             return _overriding(wishes, BITSANDBYTES) if wishes.bitsandbytes == "auto" else wishes
-        return _overriding(wishes, *_past_failure(error.summary, installable, session))
+        return _overriding(wishes, *_past_failure(error, installable, session))
     except RocmenvError:
         return wishes  # the search is a courtesy, and must not hide the first error
 
 
-def _past_failure(summary: str, installable: Installable, session: Session) -> list[str]:
+def _past_failure(error: RocmenvError, installable: Installable, session: Session) -> list[str]:
     """Overrides for the pins that uv blames."""
-    best, pins = _best(installable), _pins(installable)
-    failure = RocmenvError("", "")
-    failure.output = summary
-    if torch := _nearest_torch(unmet_pins(failure, best.stack), installable, session):
+    best, pins, summary, cause = _best(installable), _pins(installable), error.summary, error.__cause__
+    # Where two pins on torch contradict each other, no choice of torch is the right one.
+    unmet = unmet_pins(cause, best.stack) if isinstance(cause, RequirementError) and cause.may_be_the_stack else []
+    if torch := _nearest_torch(unmet, installable, session):
         return [f"torch=={installable.goal.wishes.torch.partition('+')[0] or torch}"]
     blamed = [pin for pin in pins if pin.name in re.findall(r"[\w.-]+", summary)]
     if newer := _with_wheels([*parse_requirements(_NOT_BUILT.findall(summary)), *blamed], best.python, session.index):
