@@ -27,7 +27,7 @@ from rocmenv.workflows.wishes import old_commit_time
 MAX_ATTEMPTS = 6
 
 _ABOUT_PINS = ("no-stack", "no-rocm-build", "no-bitsandbytes", "unsolvable", "build-failed")
-_DEPENDENCY = re.compile(r"depends? on ([\w.-]+)(?:\{[^}]*\})?((?:,?[=<>~!]=?\d[\w.*+]*)+)")
+_DEPENDENCY = re.compile(r"depends? on(?: one of:(?:\n +\S+[<>=]\S+(?=\n))*)?\s+([\w.-]+)(?:\{[^}]*\})?((?:,?[=<>~!]=?\d[\w.*+]*)+)")
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+==[\w.+!]+)`")
 
 
@@ -62,7 +62,7 @@ def _proved(
         tried = installable.with_wishes(wishes)
         try:
             # Such a release would be compiled, for minutes, only to fail.
-            wishes = _overriding(wishes, *_with_wheels(_pins(tried), _best(tried).python, session.index))
+            wishes = _overriding(wishes, *_with_wheels(_pins(tried, session), _best(tried).python, session.index))
             attempt(tried := installable.with_wishes(wishes))
         except RocmenvError as error:
             if error.id not in _ABOUT_PINS or wishes == (wishes := _next_wishes(error, tried, session)):
@@ -93,7 +93,7 @@ def _next_wishes(error: RocmenvError, installable: Installable, session: Session
 
 def _past_failure(error: RocmenvError, installable: Installable, session: Session) -> list[str]:
     """Overrides for the pins that uv blames."""
-    best, pins, summary, cause = _best(installable), _pins(installable), error.summary, error.__cause__
+    best, pins, summary, cause = _best(installable), _pins(installable, session), error.summary, error.__cause__
     # Where two pins on torch contradict each other, no choice of torch is the right one.
     unmet = unmet_pins(cause, best.stack) if isinstance(cause, RequirementError) and cause.may_be_the_stack else []
     if torch := _nearest_torch(unmet, installable, session):
@@ -110,13 +110,13 @@ def _best(installable: Installable) -> Candidate:
     return next(installable.candidates(installable.goal.wishes, uncatalogued=True))
 
 
-def _pins(installable: Installable) -> list[Requirement]:
+def _pins(installable: Installable, session: Session) -> list[Requirement]:
     """The project's limits on ordinary packages."""
     best = _best(installable)
     recipe = installable.recipe(best)
     needs = parse_requirements((*recipe.requirements, *recipe.constraints))
     limited = (need for need in needs if need.specifier and PLATFORM.applies(need, best.python))
-    return [need for need in limited if need.name not in TORCH_AND_COMPANIONS]
+    return [need for need in limited if not session.catalog.rules.could_bring_cuda(need.name)]
 
 
 def _with_wheels(pins: list[Requirement], python: str, index: IndexClient) -> list[str]:
