@@ -70,6 +70,7 @@ class Checkout(Table, frozen=True, kw_only=True):
     tag: str = ""  # the ref for `==VERSION`, such as "v${version}"
     requirements: tuple[str, ...] = ()  # files, from the checkout's root
     optional_requirements: tuple[str, ...] = ()
+    editable: str = ""  # a project in it to install, such as "." or ".[gui]"
     default_extra: str = ""  # for ${extra} in those paths
     unpin: tuple[str, ...] = ()  # packages whose versions in those files are ignored
     plugins: Plugins | None = None
@@ -128,6 +129,13 @@ class File(Conditional, frozen=True, kw_only=True):
     content: str
 
 
+class Launcher(Conditional, frozen=True, kw_only=True):
+    """A shell script of the checkout's that would build its own environment, and is made to use this one."""
+
+    path: Annotated[str, Meta(pattern=r"^(\w[\w.-]*/)*\w[\w.-]*\Z")]  # from the checkout's root
+    script: str = ""  # runs first, with the environment active
+
+
 class Run(Conditional, frozen=True, kw_only=True):
     """Arguments for the environment's Python, run once the packages are installed."""
 
@@ -176,11 +184,13 @@ class Profile(Route, frozen=True, kw_only=True):
     summary: str
     source: str = ""  # where these facts come from, and how far they were checked
     aliases: tuple[str, ...] = ()
+    relatives: tuple[str, ...] = ()  # other projects, whose names look like a slip for this one
     config_commands: tuple[str, ...] = ()  # globs on the command lines whose config files `run` judges first
     variants: tuple[Variant, ...] = field(default=(), name="variant")
     refusals: tuple[Unsupported, ...] = field(default=(), name="refusal")
     installs: tuple[Install, ...] = field(default=(), name="install")
     files: tuple[File, ...] = field(default=(), name="file")
+    launchers: tuple[Launcher, ...] = field(default=(), name="launcher")
     runs: tuple[Run, ...] = field(default=(), name="run")
     checks: tuple[ProfileCheck, ...] = field(default=(), name="check")
     steps: tuple[Step, ...] = field(default=(), name="step")

@@ -80,6 +80,11 @@ class Profiles(Mapping[str, Profile]):
     def __len__(self) -> int:
         return len(self._paths)
 
+    @property
+    def names(self) -> dict[str, str]:
+        """Each name and alias, with the profile that it means."""
+        return self._aliases | {name: name for name in self._paths}
+
     @cached_property
     def _aliases(self) -> dict[str, str]:
         return {alias: name for name, paths in self._paths.items() for path in paths for alias in _aliases_in(path)}

@@ -126,7 +126,7 @@ def _confirm(
     names = set().union(*claimed.values())
     suspects = {str(package.name): package for package in packages if package.name in names}
     with ThreadPoolExecutor(8) as pool:
-        metadata = dict(zip(suspects, pool.map(lambda it: _metadata(it, client), suspects.values()), strict=True))
+        metadata = dict(zip(suspects, pool.map(lambda it: locked_metadata(it, client), suspects.values()), strict=True))
     confirmed = {name: {it for it in claimed[name] if _asks_for(name, metadata.get(it), python)} for name in claimed}
     return {name: requesters for name, requesters in confirmed.items() if requesters}
 
@@ -140,7 +140,7 @@ def _asks_for(name: str, metadata: RawMetadata | None, python: str) -> bool:
     return any(need.name == name and PLATFORM.applies(need, python, extras) for need in needs)
 
 
-def _metadata(package: Package, client: IndexClient) -> RawMetadata | None:
+def locked_metadata(package: Package, client: IndexClient) -> RawMetadata | None:
     try:
         return None if needs_build(package) else client.metadata(index_file(package, files_of(package)[0]))
     except RocmenvError:

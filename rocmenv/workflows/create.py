@@ -50,6 +50,7 @@ from rocmenv.workflows.state import (
     stack_request,
     wsl_variables,
 )
+from rocmenv.workflows.strangers import confirm_framework, confirm_near_name
 from rocmenv.workflows.transaction import Proposal
 from rocmenv.workflows.way_out import add_way_out
 from rocmenv.workflows.wishes import require_additions_met, settled_wishes
@@ -70,17 +71,23 @@ def resolve_request(
     confirm_replacement(environment.path, previous, request, options)
     goal = _select_goal(request, environment, previous, options, session)
     warnings = () if goal.explicit_gpu else host_warnings(session)
+    is_stranger = request.kind == "application" and not previous and request.name not in session.catalog.profiles
+    if is_stranger:
+        confirm_near_name(request.name, options, session)
     installable = open_installable(replace(goal, drafts=options.drafts), session)
     # Another override is no reason to move to another stack.
     stays = previous and satisfies_options(previous, replace(goal.wishes, overrides=previous.wishes.overrides))
     staying = previous if stays and not options.upgrade else None
     try:
         candidates = _candidates(installable, staying)
-        return resolve_installable(installable, candidates, environment, options, session, warnings)
+        proposal = resolve_installable(installable, candidates, environment, options, session, warnings)
     except RocmenvError as error:
         attempt = partial(_attempt, environment, replace(options, dry_run=True), session)
         add_way_out(error, installable, attempt, session)
         raise
+    if is_stranger and proposal:
+        confirm_framework(request.name, proposal.resolution, options, session)
+    return proposal
 
 
 def _attempt(environment: Environment, options: SetupOptions, session: Session, installable: Installable) -> None:
