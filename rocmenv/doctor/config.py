@@ -171,6 +171,8 @@ def _plain(key: str) -> str:
 
 
 def _matches(value: object, wanted: tuple[Value, ...]) -> bool:
+    if value is None:
+        return "null" in wanted
     if not isinstance(value, Value):
         return bool(value) and not wanted
     text = spelled_value(value).strip().lower()
