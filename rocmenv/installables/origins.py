@@ -192,7 +192,8 @@ class CheckoutOrigin(AppOrigin):
         self.checkout = self._home = (own or data_dir() / "checkouts" / name).resolve()
         self._read_from = drafts.get(self._home, self._home) if self._home.exists() else self._fetch()
         files = self._requirement_files()
-        self._project = read_requirement_lines((), session, files=files, base=self._read_from, name=variant.name)
+        lines = [f"-e {checkout.editable}"] if checkout.editable else []
+        self._project = read_requirement_lines(lines, session, files=files, base=self._read_from, name=variant.name)
         self.inputs = tuple(self._at_home(path) for path in self._project.inputs)
 
     def releases(self) -> Iterable[Release]:

@@ -37,6 +37,7 @@ from rocmenv.plan.conditions import ProfileContext, applicable, fill, profile_fi
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_interpreter, fetch_python
 from rocmenv.workflows.checking import receipt_context
+from rocmenv.workflows.launchers import redirect_launchers
 from rocmenv.workflows.state import file_digests, wsl_variables
 
 _RUN_SECONDS = 600
@@ -195,6 +196,7 @@ def _write_profile_files(profile: Profile, stage: Stage, receipt: Receipt, sessi
     for path, text in contents.items():
         if not (path.is_relative_to(live) or os.path.lexists(path)):
             replace_file(path, text)
+    redirect_launchers(profile.launchers, context)
     before = _site_files(stage.path)
     for run in applicable(profile.runs, context):
         with stage.as_venv():

@@ -44,20 +44,21 @@ def _cards(record):
     def row(name):
         cells = record["resolved"][name]
         by_answer = {}
-        for gfx in TARGETS:
+        for gfx in (gfx for gfx in TARGETS if gfx in cells):
             by_answer.setdefault(cells[gfx], []).append(gfx)
         refused = by_answer.pop(NOT_FOR_THIS_CARD, [])
         usual = max(by_answer, key=lambda answer: len(by_answer[answer]))
         others = "; ".join(f"{answer} on {', '.join(on)}" for answer, on in by_answer.items() if answer != usual)
-        return [f"`{name}`", usual, others, ", ".join(refused)]
+        tried = "all" if len(cells) == len(TARGETS) else ", ".join(gfx for gfx in TARGETS if gfx in cells)
+        return [f"`{name}`", usual, others, ", ".join(refused), tried]
 
     targets = Catalog((SHIPPED,)).targets
     families = {}
     for gfx in TARGETS:
         families.setdefault(targets[gfx].family, []).append(gfx)
     tried = "; ".join(f"{', '.join(members)} ({family})" for family, members in families.items())
-    table = _table([["Profile", "ROCm", "Exceptions", "Not for"], *map(row, SUBJECTS)])
-    return [*table, "", f"The table covers these targets: {tried}."]
+    table = _table([["Profile", "ROCm", "Exceptions", "Not for", "Tried on"], *map(row, SUBJECTS)])
+    return [*table, "", f"All means these targets: {tried}."]
 
 
 def _proof(record):

@@ -8,10 +8,10 @@ def test_the_pages_show_what_was_recorded():
         assert page == support.with_tables(page), "run: python -m tests.apps.support"
 
 
-def test_every_profile_was_tried_on_every_card():
+def test_every_profile_was_tried_on_the_commonest_cards():
     resolved = support.read_record()["resolved"]
     assert sorted(resolved) == support.SUBJECTS
-    assert all(cells.keys() == set(support.TARGETS) for cells in resolved.values())
+    assert all({"gfx1100", "gfx1201"} <= cells.keys() <= set(support.TARGETS) for cells in resolved.values())
 
 
 def test_each_family_is_tried(catalog):

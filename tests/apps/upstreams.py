@@ -97,6 +97,8 @@ class Upstreams:
             for build in "rocm7.2", "vulkan", "cpu":
                 tag = "py3-none-linux_x86_64"
                 self.release("oobabooga/llama-cpp-binaries", "v0.138.0", name, f"0.138.0+{build}", (), tag)
+        self.release("deepbeepmeep/chumpy", "v0.71", "chumpy", "0.71", on_pypi("chumpy").requires_dist)
+        self.release("deepbeepmeep/smplfitter", "v0.2.10", "smplfitter", "0.2.10", ["numpy", "scipy"])
         folder = self.root / "huggingface.github.io/autogptq-index/whl/rocm561/auto-gptq"
         folder.mkdir(parents=True)
         tag = "cp38-cp38-manylinux_2_17_x86_64.manylinux2014_x86_64"
