@@ -49,13 +49,15 @@ def judge_imports(job: ImportJob, report: bytes, cut_short: str = "") -> Check:
     # One script among many may well need a package that the project leaves to its user.
     most_lack = not is_library and 2 * sum(any(it.kind == "missing" for it in each) for each in code) >= len(code)
     failures = [
-        f"{problem.place or target.name}: {problem.text}"
+        (problem.text, problem.place or target.name)
         for target, problems in sorted(found, key=lambda each: each[0].kind == "requirement")
         for problem in problems
         if _fails(target, problem, most_lack=most_lack)
     ]
     if failures:
-        return Check(IMPORTS, "failed", check_detail("\n".join(dict.fromkeys(failures))))
+        first_places = dict(reversed(failures))  # one fault is often met in many places
+        lines = (f"{first_places[text]}: {text}" for text in dict(failures))
+        return Check(IMPORTS, "failed", check_detail("\n".join(lines)))
     remarks = [f"{target.name}: {_remark(target, problems[0])}" for target, problems in found if problems]
     if stopped := unfinished(job, report):
         remarks.insert(0, f"{stopped.name}: Its import {cut_short}, so what comes after it was not checked.")

@@ -20,6 +20,7 @@ from rocmenv.workflows.state import COMMIT
 from rocmenv.workflows.wishes import commit_time
 
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+_OF_THE_STACK = re.compile(r"(?:No module named|from|module) '(torch(?:vision|audio)?)[.']")
 _OLD = timedelta(days=120)
 _AFTER_THE_PINS = timedelta(days=30)  # a project is written a while after the releases that it pins
 
@@ -31,14 +32,19 @@ def lacks_only_modules(check: Check) -> bool:
 def import_advice(path: Path, receipt: Receipt, check: Check, session: Session) -> tuple[str, tuple[str, ...]]:
     """A hint, and the options with which setup may get further."""
     missing = list(dict.fromkeys(_MISSING.findall(check.detail)))
-    is_mismatch = not lacks_only_modules(check)
+    mismatches = [line for line in check.detail.splitlines() if not _MISSING.search(line)]
+    is_mismatch = not all(map(_OF_THE_STACK.search, mismatches))  # --as-of leaves the stack as it is
     if is_mismatch and not receipt.wishes.as_of and (earlier := _earlier_time(receipt, session)):
         return "The project is older than the packages that it got, and may work with those of its time.", (
             "--as-of",
             earlier,
         )
     hints = list(_about_missing(missing, name_of(path), receipt))
-    if is_mismatch:
+    if mismatches and not is_mismatch:
+        lacking = _OF_THE_STACK.findall(mismatches[0])[0]
+        other = "Change that import, or give setup another --torch; `rocmenv matrix` lists those for this GPU."
+        hints.insert(0, f"The code uses a part of {lacking} that this release does not have. {other}")
+    elif is_mismatch:
         hints.insert(0, "`rocmenv setup` takes --override to choose another version of the package that is named.")
     return " ".join(hints), ()
 

@@ -27,7 +27,9 @@ from rocmenv.workflows.wishes import old_commit_time
 MAX_ATTEMPTS = 6
 
 _ABOUT_PINS = ("no-stack", "no-rocm-build", "no-bitsandbytes", "unsolvable", "build-failed")
-_DEPENDENCY = re.compile(r"depends? on(?: one of:(?:\n +\S+[<>=]\S+(?=\n))*)?\s+([\w.-]+)(?:\{[^}]*\})?((?:,?[=<>~!]=?\d[\w.*+]*)+)")
+_DEPENDENCY = re.compile(
+    r"depends? on(?: one of:(?:\n +\S+[<>=]\S+(?=\n))*)?\s+([\w.-]+)(?:\{[^}]*\})?((?:,?[=<>~!]=?\d[\w.*+]*)+)"
+)
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+==[\w.+!]+)`")
 
 

@@ -5,16 +5,18 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
-from rocmenv.base.results import Reporter
+from rocmenv.base.results import Check, Reporter
 from rocmenv.catalog.profile_schema import ProfileCheck
 from rocmenv.environment.receipt import Receipt, Request
 from rocmenv.plan.models import Hardware, LocalProject, RequirementSet, StackRequest
 from rocmenv.verify.imports import ImportJob, Target
 from rocmenv.verify.runner import Verification, probes_for, run_probes, verify
+from rocmenv.workflows.import_advice import import_advice
 from rocmenv.workflows.project_check import import_job
 from tests.bench.cli import PYTHON, versions
 
@@ -135,6 +137,12 @@ def test_the_checks_of_frameworks_run_beside_it():
     framework = ProfileCheck(id="jax", script="raise SystemExit('on the CPU')")
     checks = verify(Verification(Path(sys.prefix), app_checks=(framework,), imports=ImportJob), Reporter())
     assert [(check.id, check.status) for check in checks] == [("jax", "failed"), ("imports", "passed")]
+
+
+def test_no_date_is_suggested_for_what_the_stack_lacks():
+    detail = "a.py:9: ModuleNotFoundError: No module named 'torchvision.transforms.functional_tensor' (in b.py:8)"
+    hint, retry = import_advice(Path(".venv"), SimpleNamespace(changes=()), Check("imports", "failed", detail), None)
+    assert "a part of torchvision" in hint and "--torch" in hint and not retry
 
 
 def hinted(rocmenv, result, status=0):
