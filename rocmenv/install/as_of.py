@@ -41,7 +41,9 @@ def compile_as_of(
             if not _move(cutoffs, later, time):
                 raise
         except BuildError as error:
-            if not _move(cutoffs, dict(_first_wheels([(error.package, error.version)], python, client)), time):
+            wheels = _first_wheels([(error.package, error.version)], python, client)
+            tools = _past_filter(error.output, time, cutoffs)  # a build with torch needs all that torch needs
+            if not _move(cutoffs, dict((*tools, *wheels)), time):
                 raise
         else:
             sdists = [(it.name, version_of(it)) for it in packages if it.sdist and not it.wheels]

@@ -21,6 +21,7 @@ from rocmenv.workflows.wishes import commit_time
 
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 _OF_THE_STACK = re.compile(r"(?:No module named|from|module) '(torch(?:vision|audio)?)[.']")
+_LIBRARY = re.compile(r"\(in (\w+)")
 _OLD = timedelta(days=120)
 _AFTER_THE_PINS = timedelta(days=30)  # a project is written a while after the releases that it pins
 
@@ -33,20 +34,30 @@ def import_advice(path: Path, receipt: Receipt, check: Check, session: Session) 
     """A hint, and the options with which setup may get further."""
     missing = list(dict.fromkeys(_MISSING.findall(check.detail)))
     mismatches = [line for line in check.detail.splitlines() if not _MISSING.search(line)]
-    is_mismatch = not all(map(_OF_THE_STACK.search, mismatches))  # --as-of leaves the stack as it is
-    if is_mismatch and not receipt.wishes.as_of and (earlier := _earlier_time(receipt, session)):
-        return "The project is older than the packages that it got, and may work with those of its time.", (
-            "--as-of",
-            earlier,
-        )
+    if mismatches and not receipt.wishes.as_of and (earlier := _earlier_time(receipt, session)):
+        day = commit_time(receipt.request) if earlier == COMMIT else earlier
+        if any(_may_mend(line, day, receipt, session) for line in mismatches):
+            hint = "The project is older than the packages that it got, and may work with those of its time."
+            return hint, ("--as-of", earlier)
     hints = list(_about_missing(missing, name_of(path), receipt))
-    if mismatches and not is_mismatch:
-        lacking = _OF_THE_STACK.findall(mismatches[0])[0]
+    if mismatches and (lacking := _OF_THE_STACK.search(mismatches[0])):
         other = "Change that import, or give setup another --torch; `rocmenv matrix` lists those for this GPU."
-        hints.insert(0, f"The code uses a part of {lacking} that this release does not have. {other}")
-    elif is_mismatch:
+        hints.insert(0, f"The code uses a part of {lacking[1]} that this release does not have. {other}")
+    elif mismatches:
         hints.insert(0, "`rocmenv setup` takes --override to choose another version of the package that is named.")
     return " ".join(hints), ()
+
+
+def _may_mend(line: str, day: str, receipt: Receipt, session: Session) -> bool:
+    """--as-of leaves the stack as it is, so what torch lacks is mended only by an older release of what asks for it."""
+    if not _OF_THE_STACK.search(line):
+        return True
+    name = canonicalize_name("".join(_LIBRARY.findall(line)[-1:]))
+    version = next((package.version for package in receipt.packages if package.name == name), "")
+    with contextlib.suppress(RocmenvError):
+        if version:
+            return all(it.uploaded > day for it in session.index.ordinary_files(name) if it.version == version)
+    return bool(name)
 
 
 def _about_missing(modules: list[str], environment: str, receipt: Receipt) -> Iterator[str]:

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from rocmenv.base.results import Check, Reporter
 from rocmenv.catalog.profile_schema import ProfileCheck
-from rocmenv.environment.receipt import Receipt, Request
+from rocmenv.environment.receipt import Package, Receipt, Request
+from rocmenv.indexes.client import IndexClient
 from rocmenv.plan.models import Hardware, LocalProject, RequirementSet, StackRequest
 from rocmenv.verify.imports import ImportJob, Target
 from rocmenv.verify.runner import Verification, probes_for, run_probes, verify
@@ -139,10 +140,14 @@ def test_the_checks_of_frameworks_run_beside_it():
     assert [(check.id, check.status) for check in checks] == [("jax", "failed"), ("imports", "passed")]
 
 
-def test_no_date_is_suggested_for_what_the_stack_lacks():
-    detail = "a.py:9: ModuleNotFoundError: No module named 'torchvision.transforms.functional_tensor' (in b.py:8)"
-    hint, retry = import_advice(Path(".venv"), SimpleNamespace(changes=()), Check("imports", "failed", detail), None)
-    assert "a part of torchvision" in hint and "--torch" in hint and not retry
+@pytest.mark.parametrize(("uploaded", "retry"), [("2022-08-01", ()), ("2026-01-01", ("--as-of", "commit"))])
+def test_a_date_mends_what_torch_lacks_only_by_an_older_library(index, monkeypatch, uploaded, retry):
+    index.add("restorer", uploaded=uploaded)
+    monkeypatch.setattr("rocmenv.workflows.import_advice.commit_time", lambda request: "2024-04-02T12:00:00Z")
+    receipt = SimpleNamespace(request=None, wishes=StackRequest(), changes=(), packages=[Package("restorer", "1.0")])
+    check = Check("imports", "failed", "ModuleNotFoundError: No module named 'torchvision.old' (in restorer/a.py:8)")
+    hint, options = import_advice(Path(".venv"), receipt, check, SimpleNamespace(index=IndexClient(index.sources())))
+    assert options == retry and ("a part of torchvision" in hint) == (not retry)
 
 
 def hinted(rocmenv, result, status=0):
