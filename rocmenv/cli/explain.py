@@ -29,6 +29,8 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _as_text(result: Explanation) -> Iterator[str]:
+    if result.uncertain:
+        yield "The log does not show which of these it is. Use each one's `to tell` before you try its fix.\n"
     for number, cause in enumerate(result.findings, 1):
         yield from finding_lines(cause, f"{number}.", cause.confirm)
     if situation := result.situation.summary():

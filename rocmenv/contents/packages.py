@@ -22,6 +22,7 @@ from rocmenv.contents.torch import missing_files
 _REQUIREMENT = re.compile(r"([\w.-]+) *(?:\[[^\]]*\])? *\(?([^;()@]*)")
 _TORCH_SYMBOL = re.compile(rb"_Z[A-Z]{1,5}(?:2at|3c10|5torch)")
 _EXAMPLES = 2
+UNOWNED = "belongs to no installed package"
 
 
 class PackageReader:
@@ -111,7 +112,7 @@ def triton_damage(tritons: Sequence[Distribution]) -> Iterator[str]:
         owned = {parts[2] for parts in listed if parts[:2] == ["triton", "backends"] and len(parts) > 2}
         for name in sorted(set(os.listdir(backends)) - owned):
             if (backends / name / "compiler.py").exists():
-                yield f"triton/backends/{name} belongs to no installed package"
+                yield f"triton/backends/{name} {UNOWNED}"
 
 
 def bitsandbytes_libraries(site: Path) -> dict[str, tuple[str, ...]]:

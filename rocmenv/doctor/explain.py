@@ -30,6 +30,7 @@ _MAX_LINES = 3
 _TELLING = 30  # in the weights of faults-logs.toml: below this, "does not know" is the better answer
 _IN_VERSIONS = 52  # of an error that the log's versions show by themselves
 _BORNE_OUT = 3  # the factor for such an error, where the messages point to it or to what follows from it
+_CLOSE = 0.75
 _NEGLIGIBLE = 0.08  # of the best score
 _SEEN_HERE = {"error": 20.0, "warning": 4.0, "info": 1.0}
 _NOT_SEEN_HERE = 0.4  # not zero: the log may come from another machine, or another day
@@ -43,12 +44,15 @@ class Explanation(Struct, frozen=True):
     findings: tuple[Cause, ...]
     used_this_machine: bool = False
     situation: Situation = Situation()
+    uncertain: bool = False  # the first cause is hardly likelier than the second
 
 
 def explain(log: BinaryIO, catalog: Catalog, *, env: str | None = None, log_only: bool = False) -> Explanation:
     reading = Reading(log, catalog)
     observed = None if log_only or not reading.scores() else _observe(env, catalog)
-    return Explanation(_likely_causes(reading, observed or Observed()), bool(observed), reading.situation)
+    causes, scores = _likely_causes(reading, observed or Observed())
+    uncertain = len(scores) > 1 and scores[0] < LIKELY and scores[1] > _CLOSE * scores[0]
+    return Explanation(causes, bool(observed), reading.situation, uncertain)
 
 
 def open_log(path: Path) -> BinaryIO:
@@ -149,19 +153,20 @@ class Reading:
         return here and not (fault.torch_only and self.framework(id) not in ("", TORCH))
 
 
-def _likely_causes(reading: Reading, observed: Observed) -> tuple[Cause, ...]:
-    """The causes, likeliest first. There are none if even the likeliest is a guess."""
+def _likely_causes(reading: Reading, observed: Observed) -> tuple[tuple[Cause, ...], list[float]]:
+    """The causes and their scores, likeliest first. There are none if even the likeliest is a guess."""
     catalog, live = reading.catalog, {found.id: found for found in reversed(observed.findings)}
     from_log = _with_root_causes(reading.scores(), live, catalog)
     scores = {id: score * _live_factor(id, live, observed) for id, score in from_log.items()}
     ranked = sorted(scores, key=lambda id: (-scores[id], id))
     if not ranked or max(*scores.values(), *from_log.values()) < _TELLING:
-        return ()
+        return (), []
     ranked = [id for id in ranked if scores[id] > _NEGLIGIBLE * scores[ranked[0]]][:MAX_CAUSES]
     logged = LoggedContext(reading.situation, catalog, observed.facts.machine)
     causes = [_cause(id, reading, logged, live.get(id), observed) for id in ranked]
     sound = catalog.faults[ranked[0]].layer == "look-alike"
-    return tuple(structs.replace(c, severity=_severity(c, from_log[c.id], sound, catalog)) for c in causes)
+    graded = (structs.replace(c, severity=_severity(c, from_log[c.id], sound, catalog)) for c in causes)
+    return tuple(graded), [scores[id] for id in ranked]
 
 
 def _severity(cause: Cause, score: float, sound: bool, catalog: Catalog) -> Severity:

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier
 
 from rocmenv.base.requirements import glob_matches, minor_of, version_matches
 from rocmenv.base.results import Check, Finding
+from rocmenv.base.venv import Venv
 from rocmenv.catalog.builds import Flaw
 from rocmenv.catalog.stacks import COMPANIONS
 from rocmenv.contents.code_objects import has_code_for
 from rocmenv.contents.models import InstalledPackage, is_torch_library
+from rocmenv.contents.packages import UNOWNED
 from rocmenv.doctor.context import DoctorContext, listed, quoted
 from rocmenv.doctor.frameworks import slow_attention
 from rocmenv.doctor.torch import pulled_in_by
@@ -99,9 +102,17 @@ def _cuda_only(env: DoctorContext, package: InstalledPackage, evidence: list[str
     instead = f"In its place: {other}." if other else ""
     # Without torch there is no stack for a repair to keep, and a framework's ROCm build is better than its removal.
     name = env.framework_of(package)
+    case = case if rule or name in env.frameworks else "no-rule"
     framework = name if name in env.frameworks or not env.torch.hip else ""
     return env.found(
-        "cuda-only-package", evidence, case=case, framework=framework, package=package.label, instead=instead
+        "cuda-only-package",
+        evidence,
+        case=case,
+        framework=framework,
+        package=package.label,
+        instead=instead,
+        name=package.name,
+        python=env.python,
     )
 
 
@@ -109,7 +120,14 @@ def tritons(env: DoctorContext) -> Iterator[Finding]:
     if damage := env.contents.triton_damage:
         torch = env.contents.package("torch")
         asked = (name for name in env.catalog.rules.triton_names if torch and name in torch.requires)
-        yield env.found("triton-conflict", damage, wanted=next(asked, "the one that torch came with"))
+        strays = [line.partition(" ")[0] for line in damage if line.endswith(UNOWNED)]
+        folders = quoted(
+            *(str(Venv(Path(env.contents.path)).site_for(env.contents.interpreter.version) / it) for it in strays)
+        )
+        case = "stray" if len(strays) == len(damage) else ""
+        yield env.found(
+            "triton-conflict", damage, case=case, folders=folders, wanted=next(asked, "the one that torch came with")
+        )
 
 
 def flash_attention(env: DoctorContext) -> Iterator[Finding]:

@@ -17,8 +17,11 @@ _GPUS = 64
 _SHOWN = 4
 
 _GFX = re.compile(rb"gfx(?<![\w./+-]gfx)(?:[6-9]|1\d)[0-9a-f]{2}(?![\w/-]|\.\w)")
-_OWN_GFX = re.compile(rb"(?:arch|version|gpu_type|compute|found for|unsupported target) +(%s)(?! +gfx)" % _GFX.pattern)
-_LISTING = re.compile(rb"support|targets|arch_list|archs|available|compiled|built|-dgpu|requires|expected")
+_OWN_GFX = re.compile(
+    rb"(?:(?<!offload-)(?<!rocm_)arch|version|gpu_type|compute|found for|unsupported target) +(%s)(?! +gfx)"
+    % _GFX.pattern
+)
+_LISTING = re.compile(rb"support|offload-arch|targets|arch_list|archs|available|compiled|built|-dgpu|requires|expected")
 _MODEL = re.compile(
     rb"\b(?:(?:rx|radeon|pro|instinct|amd) {0,3}(?:tm +)?((?:mi|[wvr])?\d{2,4}[a-z]{0,3})|(mi\d{2,3}[ax]?))\b"
 )
@@ -34,7 +37,7 @@ _SEPARATOR = (
 _VERSION = rb"(\d{1,4}\.\d{1,4}(?:\.?[a-z]{0,4}\d{1,9}){0,4}(?:(?:\+|%2b)[a-z0-9]{1,30}(?:\.[a-z0-9]{1,30}){0,8})?)"
 _NOT_INSTALLED = re.compile(
     rb"requires|requirement|uninstall|found existing|built for|with cuda|compiled|pip3? install|download|collecting"
-    rb"|versions|depends|requested|upgrade|^\s*- \S+==|https?://"
+    rb"|used to build|processing|available|versions|depends|requested|upgrade|^\s*- \S+==|https?://"
 )
 _BUILD = re.compile(rb"(?:(rocm|cuda) used to build pytorch|torch\.version\.(hip|cuda)) +(\d+\.\d+)")
 _ROCM = re.compile(rb"rocm(?:-| +version +| )(\d{1,2})[. ]{1,2}(\d{1,2})\b")

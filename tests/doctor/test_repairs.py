@@ -137,11 +137,6 @@ def one_of_two_tritons_uninstalled(env):
     env.stack().add("triton", "3.8.0").uninstall("triton")
 
 
-@plants("triton-conflict")
-def stray_backend(env):
-    put(env.stack().site / "triton/backends/intel/compiler.py")
-
-
 @plants("bnb-binary-missing")
 def cuda_only_bitsandbytes(env):
     bitsandbytes(env.stack(), "0.48.2", "cuda128")
@@ -162,11 +157,6 @@ def xformers_that_links_cuda(env):
     env.stack().add("xformers", "0.0.35", files={"xformers/_C.so": library(needs=("libcudart.so.12",))})
 
 
-@plants("cuda-only-package")
-def cuda_build_that_no_rule_knows(env):
-    env.stack().add("fast-kernels", files={"fast_kernels/_C.so": library(needs=("libcudart.so.12",))})
-
-
 @plants("leftover-nvidia-packages")
 def uninstall_and_reinstall(env):
     cuda_torch(env).uninstall("torch").uninstall("triton").stack()
@@ -181,11 +171,19 @@ def test_every_promised_repair_has_a_case():
     assert {id for id, fault in CATALOG.faults.items() if fault.repairable} == {id for id, *_ in PLANTS.values()}
 
 
+def test_no_repair_is_promised_that_would_delete_the_users_files(tmp_path):
+    env = Venv(tmp_path).stack().add("fast-kernels", files={"fast_kernels/_C.so": library(needs=("libcudart.so.12",))})
+    stray = put(env.site / "triton/backends/intel/compiler.py").parent
+    triton, cuda = findings_of(env)
+    assert f"`rm -r {stray}`" in triton.fix
+    assert "pip uninstall fast-kernels`" in cuda.fix
+    assert not [found for found in (triton, cuda) if isinstance(found, Repairable)]
+
+
 @pytest.fixture(scope="module")
 def index():
     with BenchIndex() as index:
         index.add("needs-torch", requires=["torch"])
-        index.add("fast-kernels", files={"fast_kernels/_C.so": library(needs=("libcudart.so.12",))})
         yield index
 
 

@@ -67,6 +67,7 @@ def test_a_version_is_read_in_each_form(text):
         "xformers 0.0.22 requires torch==2.1.0, but",
         "Uninstalling torch-2.1.0+cu121:",
         " - torch==2.1.0+cu121",
+        "ROCM used to build PyTorch: 5.6.31061",
         "PyTorch 2.1.0+cu121 with CUDA 1201 (you have",
     ],
 )
@@ -140,6 +141,11 @@ def test_the_cause_and_its_fix(log, id, says):
     first = explained(log).findings[0]
     assert first.id == id
     assert says in f"{first.summary} {first.fix}"
+
+
+def test_it_says_when_a_message_has_causes_that_are_as_likely():
+    assert explained("No HIP GPUs are available").uncertain
+    assert not explained("No HIP GPUs are available\nHIP_VISIBLE_DEVICES=1 ROCR_VISIBLE_DEVICES=1").uncertain
 
 
 def test_a_message_belongs_to_the_framework_before_it():
