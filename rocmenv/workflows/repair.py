@@ -85,7 +85,7 @@ def repair_for(facts: Facts, findings: Sequence[Finding], catalog: Catalog, *, g
         other_release=any(catalog.faults[id].blames_release for id in errors),
         other_bitsandbytes=other_bitsandbytes,
         flaw=flaw,
-        restore=frozenset(restore | (_changed_bitsandbytes(env) if other_bitsandbytes else set())),
+        restore=frozenset(restore | ({BITSANDBYTES} if other_bitsandbytes else set())),
         advised=tuple(it.path for it in env.contents.modified if it.package == "torch" and it not in unexpected),
         sound_stack=env if not env.stack and ids <= _BESIDE_THE_STACK and _has_own_torch(env) else None,
     )
@@ -101,11 +101,6 @@ def _to_restore(env: DoctorContext, ids: set[str]) -> set[str]:
         return is_library or ("broken-torch-install" in ids and (file.is_gone or file.path == "torch/version.py"))
 
     return {file.package for file in unexpected_changes(env) if ids == {FILES_MODIFIED} or is_at_fault(file)}
-
-
-def _changed_bitsandbytes(env: DoctorContext) -> set[str]:
-    installed = (found for found in distributions_in(Path(env.contents.path)) if found.name == BITSANDBYTES)
-    return {found.name for found in installed if any(".so" in Path(path).name for path in changed_files(found))}
 
 
 def _has_own_torch(env: DoctorContext) -> bool:
