@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rocmenv.catalog.faults import LogPattern
+from rocmenv.catalog.load import SHIPPED, CatalogFile
 from rocmenv.doctor.explain import explain
 from rocmenv.doctor.logs import Passage
 from rocmenv.doctor.situation import SituationReader
@@ -27,6 +29,11 @@ def situation_of(log):
     reader = SituationReader(CATALOG.targets, ["torch", "numpy", "tensorflow-rocm"])
     reader.read(Passage(log.encode() + b"\n"))
     return reader.situation()
+
+
+def test_each_sign_of_a_failure_names_its_source():
+    signs = CatalogFile((SHIPPED,), "faults-logs.toml").entries("sign", LogPattern)
+    assert not [name for name, sign in signs.items() if sign.points_to and not sign.source]
 
 
 @pytest.mark.skipif(not CASES.exists(), reason=NO_CAPTURES)
