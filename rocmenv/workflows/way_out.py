@@ -101,7 +101,11 @@ def _past_failure(error: RocmenvError, installable: Installable, session: Sessio
     if torch := _nearest_torch(unmet, installable, session):
         return [f"torch=={installable.goal.wishes.torch.partition('+')[0] or torch}"]
     blamed = [pin for pin in pins if pin.name in re.findall(r"[\w.-]+", summary)]
-    if newer := _with_wheels([*parse_requirements(_NOT_BUILT.findall(summary)), *blamed], best.python, session.index):
+    not_built = parse_requirements(_NOT_BUILT.findall(summary))
+    instead = list(
+        filter(None, (_first_with_wheel(it, best.python, session.index, has_failed=True) for it in not_built))
+    )
+    if newer := instead or _with_wheels(blamed, best.python, session.index):
         return newer
     # Of a pin and a package that needs another version, the package knows better.
     needed = parse_requirements(name + specifier.rstrip(".") for name, specifier in _DEPENDENCY.findall(summary))
@@ -126,13 +130,13 @@ def _with_wheels(pins: list[Requirement], python: str, index: IndexClient) -> li
         return list(filter(None, pool.map(partial(_first_with_wheel, python=python, index=index), pins)))
 
 
-def _first_with_wheel(pin: Requirement, python: str, index: IndexClient) -> str:
-    """For a pin whose wheels are all for other Pythons, or are gone, the next release with one for this Python."""
+def _first_with_wheel(pin: Requirement, python: str, index: IndexClient, *, has_failed: bool = False) -> str:
+    """For a pin whose wheels are for other Pythons or whose build failed, the next release with one for this Python."""
     files = index.ordinary_files(pin.name)
     pinned = [file for file in files if version_matches(file.version, str(pin.specifier))]
     if any(PLATFORM.supports(file.wheel_tags, python) for file in pinned):
         return ""
-    if pinned and not any(file.suits_platform for file in pinned):  # it has always been built from source
+    if pinned and not (has_failed or any(file.suits_platform for file in pinned)):  # all build it from source
         return ""
     floor = Version(named_version(str(pin.specifier)) or "0")
     versions = (Version(file.version) for file in wheels_for(python, files))

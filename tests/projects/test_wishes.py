@@ -61,6 +61,16 @@ def test_a_terminal_is_offered_the_way_out(index, write):
     assert done.returncode == 0 and "Plan: torch 2.7.1+rocm" in done.stdout
 
 
+@pytest.mark.slow
+def test_the_hint_gets_past_a_failed_build_and_a_dependency_with_two_ranges(run, index, write):
+    index.add_sdist("codec", "1.0", before_setup="raise SystemExit(1)\n")
+    index.add("codec", "1.1")
+    index.add("strict", requires=["plain>=1.1,!=1.5"])
+    write("requirements.txt", "torch\ncodec==1.0\nplain==1.0\nstrict\n")
+    found = versions(run(*pasted(run("setup", ".", *PLAN, exits=1))))
+    assert (found["codec"], found["plain"]) == ("1.1", "2.0")
+
+
 def test_torch_leaves_a_pin_that_it_meets_alone(run, write):
     write("requirements.txt", "torch==2.9.1\n")
     result = run("setup", "-r", "requirements.txt", "--torch", ">=2.8", *PLAN)
