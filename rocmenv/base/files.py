@@ -21,7 +21,8 @@ def replace_file(path: Path, content: str | bytes, *, mode: int = 0) -> None:
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         draft.write_bytes(os.fsencode(content))
-        if mode:
+        # Only if need be: Wine then marks the dotted name's file as hidden, and Python skips a hidden .pth file.
+        if mode and mode != draft.stat().st_mode:
             draft.chmod(mode)
         draft.replace(path)
     finally:

@@ -145,13 +145,14 @@ def test_a_lock_makes_the_same_environment_and_doctor_repairs_it(made, wine, roc
 
     torch = wine.drive_c / "copy/Lib/site-packages/torch"
     (torch / "version.py").unlink()
-    rocmenv("doctor", r"C:\copy", "--fix", "--yes", "--no-verify")
+    rocmenv("doctor", r"C:\copy", "--fix", "--yes", "--quick")
     assert "rocm" in (torch / "version.py").read_text()
 
     rocmenv("remove", r"C:\copy")
     assert not (wine.drive_c / "copy").exists() and not (wine.drive_c / ".rocmenv").exists()
 
 
+@pytest.mark.slow
 def test_a_projects_launcher_finds_the_python_beside_it(wine, rocmenv):
     project = wine.drive_c / "project"
     (project / "mine").mkdir(parents=True)
