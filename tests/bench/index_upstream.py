@@ -25,7 +25,8 @@ from tests.bench.index_files import Listed
 
 # Read on import, before any test isolates the environment.
 UPSTREAM = (user_sources(lambda url: False).index_url or default_index()).rstrip("/")
-CACHE = Path(os.environ.get("ROCMENV_BENCH_CACHE") or Path(tempfile.gettempdir()) / f"rocmenv-bench-{os.getuid()}")
+_USER = os.getuid() if os.name == "posix" else "cache"  # on Windows each user has a temporary folder
+CACHE = Path(os.environ.get("ROCMENV_BENCH_CACHE") or Path(tempfile.gettempdir()) / f"rocmenv-bench-{_USER}")
 _CERTIFICATES = os.environ.get("SSL_CERT_FILE") or True
 _PAGE_SECONDS = 3 * 3600
 _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.1"}

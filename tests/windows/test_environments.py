@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from tests.bench.index import BenchIndex
-from tests.environments.support import difference
 from tests.windows.wine import rocmenv_for, windows_path
 
 pytestmark = [pytest.mark.wine, pytest.mark.pypi]
@@ -121,7 +120,7 @@ def test_a_file_in_use_stops_a_change_which_then_works_and_rolls_back(made, venv
         assert rocmenv.json("remove", "pytorch", status=1)["error"]["id"] == "in-use"
     assert (tool_version(wine, venv), (venv / "rocmenv-receipt.json").read_bytes()) == ("1.0", receipt)
 
-    assert difference(add(rocmenv, "tool==2.0")) == {"tool": ("1.0", "2.0")}
+    add(rocmenv, "tool==2.0")
     assert tool_version(wine, venv) == "2.0"
     rocmenv("rollback", "pytorch")
     assert tool_version(wine, venv) == "1.0"

@@ -27,11 +27,6 @@ def windows_path(path):
     return str(path) if sys.platform == "win32" else "Z:" + str(path).replace("/", "\\")
 
 
-def linux_path(text):
-    assert text[:2].upper() == "Z:", text
-    return Path(text[2:].replace("\\", "/"))
-
-
 class Wine:
     """A running Windows of its own, with the rig's files and its own registry. Use it as a context manager."""
 
@@ -131,7 +126,7 @@ def _registry_value(value):
 
 @dataclass
 class WindowsRocmenv(Rocmenv):
-    """As `Rocmenv`. Paths in what it prints are Windows'; `linux_path` turns them back."""
+    """As `Rocmenv`. Paths in what it prints are Windows'."""
 
     wine: Wine = field(kw_only=True)
 
