@@ -17,7 +17,7 @@ from tests.windows.wine import PYTHON, rocmenv_for
 pytestmark = [pytest.mark.wine, pytest.mark.slow, pytest.mark.pypi, pytest.mark.timeout(1800)]
 
 STACK = f"{standin.TORCH}+rocm10.0.0"
-UNUSED = ("torch/include/", "torch/bin/", "torch/share/", "torch/testing/_internal/")
+UNUSED = ("torch/include/", "torch/bin/", "torch/share/")
 
 
 def torch_wheel(stack):
