@@ -110,6 +110,7 @@ class LogPattern(Table, frozen=True, kw_only=True):
     points_to: dict[str, Annotated[float, Meta(gt=0, le=100)]] = {}
     favours: dict[str, Annotated[float, Meta(ge=0)]] = {}
     only: bool = False
+    survivable: bool = False
     case: str = ""
     source: str = ""
 

@@ -30,7 +30,9 @@ _MAX_LINES = 3
 _TELLING = 30  # in the weights of faults-logs.toml: below this, "does not know" is the better answer
 _IN_VERSIONS = 52  # of an error that the log's versions show by themselves
 _BORNE_OUT = 3  # the factor for such an error, where the messages point to it or to what follows from it
-_CLOSE = 0.75
+_CLOSE = 0.8  # the second score, as a share of the first
+_CONVINCING = 65  # a first score that no number of lesser ones puts in doubt
+_OUTWEIGHED = 1.4  # the other scores together, as a multiple of the first
 _NEGLIGIBLE = 0.08  # of the best score
 _SEEN_HERE = {"error": 20.0, "warning": 4.0, "info": 1.0}
 _NOT_SEEN_HERE = 0.4  # not zero: the log may come from another machine, or another day
@@ -44,15 +46,19 @@ class Explanation(Struct, frozen=True):
     findings: tuple[Cause, ...]
     used_this_machine: bool = False
     situation: Situation = Situation()
-    uncertain: bool = False  # the first cause is hardly likelier than the second
+    uncertain: bool = False  # the first cause is hardly likelier than the second, or the others outweigh it
 
 
 def explain(log: BinaryIO, catalog: Catalog, *, env: str | None = None, log_only: bool = False) -> Explanation:
     reading = Reading(log, catalog)
     observed = None if log_only or not reading.scores() else _observe(env, catalog)
     causes, scores = _likely_causes(reading, observed or Observed())
-    uncertain = len(scores) > 1 and scores[0] < LIKELY and scores[1] > _CLOSE * scores[0]
-    return Explanation(causes, bool(observed), reading.situation, uncertain)
+    return Explanation(causes, bool(observed), reading.situation, _is_uncertain(scores))
+
+
+def _is_uncertain(scores: Sequence[float]) -> bool:
+    first, *others = scores or [0.0]
+    return max(others, default=0) > _CLOSE * first or (first < _CONVINCING and sum(others) > _OUTWEIGHED * first)
 
 
 def open_log(path: Path) -> BinaryIO:

@@ -19,6 +19,7 @@ from rocmenv.host.facts import HostFacts
 from rocmenv.host.machine import Gpu, Machine
 
 _LIBRARY = re.compile(r"([\w+-]+\.(?:so|dll)(?:\.\d+)*)\W+cannot open|^.*\b(lib[\w+-]+\.so(?:\.\d+)*)")
+_MODULE = re.compile(r"No module named '([\w.]+)'")
 _REFUSED = re.compile(r"(?:Cannot install|because you require) (-r [\w./-]+|[\w.-]+(?:==[\w.]+)?)(?<!\.)")
 
 
@@ -59,10 +60,11 @@ class LoggedContext(DoctorContext):
     def values(self, id: str, lines: Iterable[str]) -> Mapping[str, str]:
         """What the log gives for the `${name}`s in a fault's texts."""
         situation, text = self.situation, "\n".join(lines)
-        library, refused = _LIBRARY.search(text), _REFUSED.search(text)
+        library, module, refused = _LIBRARY.search(text), _MODULE.search(text), _REFUSED.search(text)
         cards = (gpu.device for gpu in situation.gpus if not gpu.integrated and gpu.device is not None)
         sibling = next(iter(self.target(self.targets[0]).overrides), "") if self.targets else ""
         release = f"torch {self.torch_version}" if self.torch.hip else situation.rocm and f"ROCm {situation.rocm}"
+        soname = library[1] or library[2] if library else ""
         values = {
             "gpu": "".join(self.targets),
             "extra": "".join(self.targets),
@@ -74,7 +76,9 @@ class LoggedContext(DoctorContext):
             "rocm": self.rocm,
             "release": release * (id == "known-bad-release"),
             "app": situation.app,
-            "library": library[1] or library[2] if library else "",
+            "library": soname,
+            "file": soname * (id == "system-library-missing"),
+            "module": module[1] if module and id == "package-missing" else "",
             "package": refused[1] if refused and id == "guard-refused" else "",
         }
         return {name: value for name, value in values.items() if value}

@@ -28,6 +28,10 @@ _SPELT_ESCAPE = ("\\u001b", "\\x1b", "\\033", "^[")
 _SPELT_NEWLINE = re.compile(r"\\n(?![a-z])")  # but not a Windows path's \numpy
 CERTAIN, LIKELY = 80, 55  # in the weights of faults-logs.toml
 _FURTHER_MATCH = 0.2  # signs of one failure come together, so each after the strongest adds little
+_FAILURE = 40  # the weight from which a message is a failure of its own
+_SURVIVED = 0.45  # the factor for a message after which the program went on, to fail in another way
+_WARNING = re.compile(r"warning\b|\b(?:warn|info)\b", re.IGNORECASE)
+_ERROR = re.compile(r"error|failed|fatal", re.IGNORECASE)
 
 
 def _table(kept: bytes) -> bytes:
@@ -74,11 +78,15 @@ class Phrase:
         return re.compile(first + b"".join(gaps))
 
 
+def whole_word(word: bytes) -> bytes:
+    # The word comes first, since a literal prefix makes `re` many times faster.
+    return b"%s(?<![a-z]%s)(?![a-z])" % (word, word)
+
+
 def _token_pattern(token: re.Match[bytes]) -> bytes:
     word, space, number, other = token.groups()
     if word:
-        # The word comes first, since a literal prefix makes `re` many times faster.
-        return b"%s(?<![a-z]%s)(?![a-z])" % (word, word)
+        return whole_word(word)
     if space:
         return rb"\s{1,%d}" % _MAX_SPACE
     return rb"[0-9][0-9.]{0,20}" if number else re.escape(other)
@@ -100,6 +108,11 @@ def spellings(text: str) -> list[str]:
 class Sighting(NamedTuple):
     line: str
     framework: str = ""  # the last whose sign comes before the end of that line
+    place: tuple[int, int] = (0, 0)  # the passage, and the line's start in it
+
+    @property
+    def is_warning(self) -> bool:
+        return bool(_WARNING.search(self.line)) and not _ERROR.search(self.line)
 
 
 def scan(
@@ -111,7 +124,7 @@ def scan(
         (framework, *pending[name]) for name, it in patterns.items() if (framework := it.tells.get("framework"))
     ]
     seen: dict[str, Sighting] = {}
-    for passage in _passages(log):
+    for number, passage in enumerate(_passages(log)):
         if also:
             also(passage)
         for name, (says, unless) in list(pending.items()):
@@ -122,7 +135,7 @@ def scan(
                 before = (
                     (start, it) for it, sign, but in frameworks for start, _ in _places(passage, sign, but, *span)
                 )
-                seen[name] = Sighting(line, max(before, default=(0, ""))[1])
+                seen[name] = Sighting(line, max(before, default=(0, ""))[1], (number, low))
                 del pending[name]
     return seen
 
@@ -171,15 +184,23 @@ def _excerpt(before: bytes, rest: bytes) -> str:
     return " ".join("".join(letters).split())
 
 
-def log_scores(seen: Collection[str], patterns: Mapping[str, LogPattern]) -> dict[str, float]:
+def log_scores(seen: Mapping[str, Sighting], patterns: Mapping[str, LogPattern]) -> dict[str, float]:
     """How strongly the log alone points to each fault."""
-    active = active_patterns(seen, patterns).values()
+    active = active_patterns(seen, patterns)
+    failures = [
+        (seen[name].place, pattern.points_to)
+        for name, pattern in active.items()
+        if max(pattern.points_to.values(), default=0) >= _FAILURE and not seen[name].is_warning
+    ]
     weights: dict[str, list[float]] = {}
-    for pattern in [pattern for pattern in active if pattern.only] or active:
-        for id, weight in pattern.points_to.items():
-            weights.setdefault(id, []).append(weight)
+    for name in [name for name in active if active[name].only] or active:
+        may_go_on = active[name].survivable or seen[name].is_warning
+        later = [causes for place, causes in failures if may_go_on and place > seen[name].place]
+        for id, weight in active[name].points_to.items():
+            survived = later and not any(id in causes for causes in later)
+            weights.setdefault(id, []).append(weight * _SURVIVED if survived else weight)
     scores = {id: max(found) + _FURTHER_MATCH * (sum(found) - max(found)) for id, found in weights.items()}
-    for pattern in active:
+    for pattern in active.values():
         scores = {id: score * pattern.favours.get(id, 1) for id, score in scores.items()}
     return scores
 

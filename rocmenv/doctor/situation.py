@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from itertools import islice
 
 from msgspec import Struct
@@ -9,13 +10,14 @@ from msgspec import Struct
 from rocmenv.base.requirements import canonicalize_name
 from rocmenv.catalog.faults import Shown
 from rocmenv.catalog.gpus import GpuTarget, override_target
-from rocmenv.doctor.logs import Passage
+from rocmenv.doctor.logs import Passage, whole_word
 from rocmenv.host.machine import HIP_MASK, OVERRIDE, ROCR_MASK
 
 _MATCHES = 300  # for each passage, which keeps a log of near misses quick
 _GPUS = 64
 _SHOWN = 4
 
+_GPU_WORDS = {word: re.compile(whole_word(word)) for word in b"gfx radeon rx mi instinct amd xt xtx gre".split()}
 _GFX = re.compile(rb"gfx(?<![\w./+-]gfx)(?:[6-9]|1\d)[0-9a-f]{2}(?![\w/-]|\.\w)")
 _OWN_GFX = re.compile(
     rb"(?:(?<!offload-)(?<!rocm_)arch|version|gpu_type|compute|found for|unsupported target) +(%s)(?! +gfx)"
@@ -23,7 +25,8 @@ _OWN_GFX = re.compile(
 )
 _LISTING = re.compile(rb"support|offload-arch|targets|arch_list|archs|available|compiled|built|-dgpu|requires|expected")
 _MODEL = re.compile(
-    rb"\b(?:(?:rx|radeon|pro|instinct|amd) {0,3}(?:tm +)?((?:mi|[wvr])?\d{2,4}[a-z]{0,3})|(mi\d{2,3}[ax]?))\b"
+    rb"\b(?:(?:rx|radeon|pro|instinct|amd) {0,3}(?:tm +)?((?:mi|[wvr])?\d{2,4}[a-z]{0,3})"
+    rb"|(mi\d{2,3}[ax]?|\d{4}(?= ?(?:xtx?|gre)\b))(?:xtx?|gre)?)\b"
 )
 _PROCESSOR = re.compile(rb"(?:w/|with) +radeon")
 _NUMBERED = re.compile(rb"\b(?:device|gpu|cuda|rocm|id)#? {0,40}(\d)\b(?=([^\n]{0,90}))")
@@ -108,10 +111,7 @@ class SituationReader:
 
     def __init__(self, targets: Mapping[str, GpuTarget], packages: Iterable[str]) -> None:
         self._targets, self._models = targets, _models(targets)
-        names = sorted({"pytorch", *packages}, key=len, reverse=True)
-        self._first_words = {re.split(rb"[^a-z]", name.encode())[0] for name in names}
-        spelt = b"|".join(re.escape(name).replace("\\-", "[-_]").encode() for name in names)
-        self._package = re.compile(rb"(?<![\w.-])(%s)%s%s" % (spelt, _SEPARATOR, _VERSION))
+        self._names = {name: re.split(rb"[^a-z]", name.encode())[0] for name in ("pytorch", *packages)}
         self._gpus: list[LoggedGpu] = []
         self._packages: dict[str, str] = {}
         self._builds: dict[str, str] = {}
@@ -121,12 +121,13 @@ class SituationReader:
     def read(self, passage: Passage) -> None:
         words, lower = passage.words, passage.text.lower()
         self._system = self._system or ("windows" if _DRIVE.search(passage.text) else "")
-        if words & {b"gfx", b"radeon", b"rx", b"mi"}:
-            self._gpus = list(dict.fromkeys([*self._gpus, *self._numbered(passage), *self._named(passage)]))[:_GPUS]
-        if words & self._first_words:
-            for match in _some(self._package, lower):
-                if not _NOT_INSTALLED.search(lower[slice(*passage.line(*match.span()))].rstrip()):
-                    self._note_package(match[1].decode(), match[2].decode().replace("%2b", "+"))
+        lines = _lines_about_gpus(passage)
+        self._gpus = list(dict.fromkeys([*self._gpus, *self._numbered(lines), *self._named(lines)]))[:_GPUS]
+        names = (name for name, first_word in self._names.items() if first_word in words)
+        for match in sorted((it for name in names for it in _some(_with_version(name), lower)), key=re.Match.start):
+            if not _NOT_INSTALLED.search(lower[slice(*passage.line(*match.span()))].rstrip()):
+                self._note_package(match[1].decode(), match[2].decode().replace("%2b", "+"))
+        if words >= {b"used", b"pytorch"} or words >= {b"torch", b"version"}:
             for match in _some(_BUILD, passage.plain):
                 self._builds["cuda" if b"cuda" in match.groups() else "hip"] = match[3].decode()
         if b"rocm" in words and not self._rocm and (found := _ROCM.search(passage.plain)):
@@ -140,19 +141,15 @@ class SituationReader:
         if not self._packages.get(name, "").startswith(version):
             self._packages[name] = version
 
-    def _numbered(self, passage: Passage) -> Iterator[LoggedGpu]:
-        for match in _some(_NUMBERED, passage.plain):
+    def _numbered(self, lines: Iterable[bytes]) -> Iterator[LoggedGpu]:
+        for match in (match for line in lines for match in _NUMBERED.finditer(line)):
             if gfx := next(self._targets_in(match[2]), ""):
                 yield LoggedGpu(gfx, self._targets[gfx].integrated, int(match[1]))
             elif _NAMELESS.search(match[2]):
                 yield LoggedGpu("", True, int(match[1]))
 
-    def _named(self, passage: Passage) -> Iterator[LoggedGpu]:
-        matches = (match for pattern in (_MODEL, _GFX) for match in _some(pattern, passage.plain))
-        for low, high in sorted({passage.line(*match.span()) for match in matches}):
-            yield from (
-                LoggedGpu(gfx, self._targets[gfx].integrated) for gfx in self._targets_in(passage.plain[low:high])
-            )
+    def _named(self, lines: Iterable[bytes]) -> Iterator[LoggedGpu]:
+        return (LoggedGpu(gfx, self._targets[gfx].integrated) for line in lines for gfx in self._targets_in(line))
 
     def _targets_in(self, line: bytes) -> Iterator[str]:
         """The GPUs that a line says are there. One that lists what a build supports names at most one of them."""
@@ -180,6 +177,18 @@ class SituationReader:
             rocm=self._rocm,
             variables=self._variables,
         )
+
+
+def _lines_about_gpus(passage: Passage) -> list[bytes]:
+    matches = (match for word in passage.words & _GPU_WORDS.keys() for match in _some(_GPU_WORDS[word], passage.plain))
+    spans = sorted({passage.line(*match.span()) for match in matches})
+    return list(dict.fromkeys(passage.plain[low:high] for low, high in spans))
+
+
+@cache
+def _with_version(package: str) -> re.Pattern[bytes]:
+    spelt = re.escape(package).replace("\\-", "[-_]").encode()
+    return re.compile(rb"(%s)(?<![\w.-]%s)%s%s" % (spelt, spelt, _SEPARATOR, _VERSION))
 
 
 def _some(pattern: re.Pattern[bytes], text: bytes) -> Iterator[re.Match[bytes]]:

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import random
+import re
 import subprocess
 import sys
 import time
@@ -75,6 +76,17 @@ def test_the_captured_reports():
         ("RuntimeError: \"addmm_impl_cpu_\" not implemented for 'Half'", "cpu-torch"),
         ('avc:  denied  { map } for  pid=1 comm="python3" path="/dev/kfd"', "container-device-permission"),
         ("NameError: name 'str2optimizer8bit_blockwise' is not defined", "bnb-binary-missing"),
+        ("ModuleNotFoundError: No module named 'torchsde'", "package-missing"),
+        ("ld.lld: error while loading shared libraries: libxml2.so.2: cannot open shared", "system-library-missing"),
+        (" rocm-dev : Depends: rocminfo (= 1.0.0) but 5.0.0-1 is to be installed", "system-packages-conflict"),
+        ("E: Unable to locate package rocm-hip-sdk", "amd-repository"),
+        ("NCCL WARN Error: failed to extend /dev/shm/nccl-a, No space left on device", "shared-memory-too-small"),
+        ("a.cu:1:5: error: unknown type name 'hipblasDatatype_t'", "source-needs-other-rocm"),
+        ("ERROR: THESE PACKAGES DO NOT MATCH THE HASHES FROM THE REQUIREMENTS FILE.", "download-failed"),
+        ("error: externally-managed-environment", "system-python"),
+        ("Illegal instruction (core dumped)", "cpu-lacks-instructions"),
+        ("Radeon RX 6600\nSegmentation fault (core dumped)", "missing-gfx-kernels"),
+        ("AMD Ryzen 9 7950X 16-Core Processor\nGPU: 7900XTX\n" + NO_KERNEL, "igpu-selected"),
         ("amdgpu.ids: No such file or directory\n" + DENIED, "kfd-permission"),
     ],
 )
@@ -117,6 +129,20 @@ def test_a_common_warning_does_not_outrank_the_failure(warning):
     assert "error" not in {cause.severity for cause in found}
 
 
+@pytest.mark.parametrize(
+    "survived",
+    [
+        "UserWarning: The installed version of bitsandbytes was compiled without GPU support.",
+        "A module that was compiled using NumPy 1.x cannot be run in NumPy 2.0.0",
+        "ModuleNotFoundError: No module named 'insightface'",
+    ],
+)
+def test_a_message_that_the_program_survived_gives_way_to_a_later_failure(survived):
+    failure = "Memory access fault by GPU node-1"
+    assert ids(f"{survived}\n{failure}")[0] == ids(failure)[0]
+    assert ids(f"{failure}\n{survived}")[0] == ids(survived)[0]
+
+
 def test_an_nvidia_machine_gets_no_rocm_advice():
     assert ids("no kernel image is available\nCompile with `TORCH_USE_CUDA_DSA`") == ["not-env-nvidia-machine"]
 
@@ -126,7 +152,7 @@ def test_an_nvidia_machine_gets_no_rocm_advice():
     [
         "",
         "the loss nanoseconds later was fine",
-        "ModuleNotFoundError: No module named 'torchsde'",
+        "No module named 'xformers'. Proceeding without it.",
         "Uninstalling torch-2.9.1+rocm6.4:\nSuccessfully installed torch-2.13.0+rocm7.2",
         "pytorch version: 2.13.0+rocm7.2\nDevice: cuda:0 AMD Radeon RX 7900 XTX\n100%|####| 20/20\nPrompt executed",
     ],
@@ -205,7 +231,7 @@ def test_a_large_log_takes_little_memory(tmp_path, megabytes):
     peak = int(output.partition("VmHWM:")[2].split()[0]) / 1000
     print(f"{megabytes} MB: {time.monotonic() - began:.1f} s, {peak:.0f} MB")
     log.unlink()
-    assert "[missing-gfx-kernels]" in output.partition("\n")[0]
+    assert re.search(r"(?m)^1\. .*\[missing-gfx-kernels]", output)
     assert peak < 100
 
 

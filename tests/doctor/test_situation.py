@@ -91,6 +91,7 @@ def test_a_version_that_is_not_installed_is_not_read(text):
         ("AMD Ryzen 5 8600G w/ Radeon 760M Graphics\nAMD Instinct MI210", [("gfx90a", None)]),
         ("['gfx900', 'gfx906', 'gfx1030']\nTensileLibrary_lazy_gfx1100.dat", []),
         ('msg="amdgpu is not supported (supported types:[gfx1030 gfx1100])" gpu_type=gfx1032', [("gfx1032", None)]),
+        ("Ryzen 9 3900XT and a 6700 XT", [("gfx1031", None)]),
         ("Radeon RX 580 Series", [("gfx803", None)]),
     ],
 )
@@ -152,6 +153,8 @@ def test_the_cause_and_its_fix(log, id, says):
 
 def test_it_says_when_a_message_has_causes_that_are_as_likely():
     assert explained("No HIP GPUs are available").uncertain
+    assert explained(NO_KERNEL).uncertain
+    assert not explained(f"Radeon RX 6600\n{NO_KERNEL}").uncertain
     assert not explained("No HIP GPUs are available\nHIP_VISIBLE_DEVICES=1 ROCR_VISIBLE_DEVICES=1").uncertain
 
 
