@@ -16,6 +16,7 @@ from rocmenv.installables.request import Goal
 from rocmenv.plan.conditions import ProfileContext, applicable, next_steps, profile_context, profile_files
 from rocmenv.plan.models import Hardware, StackRequest
 from rocmenv.session import Session
+from rocmenv.workflows.starts import filled_start
 from tests.apps.upstreams import EXLLAMAV2_WHEELS, model_vllm
 
 
@@ -37,7 +38,9 @@ def choose(catalog, index, upstreams, monkeypatch):
         subject = open_installable(goal, context)
         candidate = next(subject.candidates(goal.wishes))
         situation = profile_context(catalog, candidate, hardware, env=name, checkout=subject.checkout)
-        return candidate, subject.requirements(candidate), "\n".join(next_steps(subject.profile, situation))
+        start = filled_start(subject.profile, situation)
+        steps = [*next_steps(subject.profile, situation), f"cd {start.cwd} && {' '.join(start.command)}"]
+        return candidate, subject.requirements(candidate), "\n".join(steps)
 
     return choose
 
