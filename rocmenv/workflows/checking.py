@@ -75,7 +75,7 @@ def run_checks(
         receipt = try_settings(venv, receipt, run_with, app_checks, session.reporter)
     else:
         receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, session), "--no-verify"))
-    receipt = with_warnings(replace(receipt, status=_status(receipt.checks)), session.catalog)
+    receipt = with_warnings(replace(receipt, status=_status(receipt)), session.catalog)
     context = receipt_context(path, path, receipt, session)
     steps = next_steps(app, context) if app else ()
     return replace(receipt, next_steps=steps, start=filled_start(app, context))
@@ -96,20 +96,26 @@ def _verification(venv: Path, receipt: Receipt, app: Profile | None, session: Se
     )
 
 
-def _status(checks: tuple[Check, ...]) -> Status:
+def _status(receipt: Receipt) -> Status:
+    checks = receipt.checks
     if any(check.status == "failed" for check in checks):
         return "failed"
     statuses = {check.status for check in checks if not check.unavailable}
-    computes = any(check.id != IMPORTS for check in checks)  # that a project imports says nothing of the GPU
+    # That a project imports says nothing of the GPU. A profile's own check may have the same id.
+    computes = not has_import_check(receipt) or any(check.id != IMPORTS for check in checks)
     return "verified" if computes and statuses == {"passed"} else "unverified"
 
 
 def is_acceptable(receipt: Receipt, previous: Receipt | None) -> bool:
     """Whether a change may be made. A project that is mended step by step must not have its steps refused."""
-    if _failed(receipt) != [IMPORTS]:
+    if not _only_imports_fail(receipt):
         return receipt.status != "failed"
     did_import = previous and any(check.id == IMPORTS and check.status == "passed" for check in previous.checks)
     return not did_import or lacks_only_modules(_import_check(receipt))
+
+
+def _only_imports_fail(receipt: Receipt) -> bool:
+    return has_import_check(receipt) and _failed(receipt) == [IMPORTS]
 
 
 def _import_check(receipt: Receipt) -> Check:
@@ -124,9 +130,11 @@ def check_failure(
     if not failed:
         return None
     advice, retry = (
-        import_advice(path, receipt, _import_check(receipt), session) if failed == [IMPORTS] else (next_stack(), ())
+        import_advice(path, receipt, _import_check(receipt), session)
+        if _only_imports_fail(receipt)
+        else (next_stack(), ())
     )
-    if replaced and failed == [IMPORTS]:
+    if replaced and _only_imports_fail(receipt):
         hint = "The environment is kept."
     elif replaced:
         hint = f"The environment is kept, so `rocmenv doctor {shell.quote(name_of(path))}` can look for the cause."

@@ -42,7 +42,7 @@ def imitations(stacks, system="linux"):
     packages += [Package(name, version) for name, old in MIRRORED.items() for version in (old, NEWER_THAN_MIRRORED)]
     packages += [
         Package("xformers", "0.0.35", ["torch>=2.10", "only-for-xformers"], tag=LINUX),
-        Package("torchcodec", "1.0.0", tag=LINUX),
+        *(Package("torchcodec", version, tag=LINUX) for version in ("0.9.1", "1.0.0")),
         Package("nvidia-ml-py", "13.580", files={"pynvml.py": ""}),
         Package("triton-rocm", "3.0.0rc1", tag=LINUX),
         Package("pytorch-triton-rocm", "2.1.0", tag=LINUX),

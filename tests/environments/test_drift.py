@@ -39,7 +39,8 @@ def test_each_kind_of_intrusion_is_named_and_repaired(rocmenv, venv, outside, ar
     assert warning in rocmenv("run", ".venv", "true").stderr
     set_up(rocmenv)
     assert rocmenv("run", ".venv", "true").stderr == ""
-    assert all("+rocm" in version for name, version in installed(venv).items() if is_cuda(name))
+    of_cuda = {name: version for name, version in installed(venv).items() if is_cuda(name) and "+rocm" not in version}
+    assert of_cuda == ({"torchcodec": "0.9.1"} if "torchaudio" in args else {})  # that release is for the CPU
 
 
 def test_setup_restores_a_lost_dependency_hook_or_guard(rocmenv, venv, outside):
