@@ -38,6 +38,7 @@ def watch(event, details):
         threading.Timer(float(delay), kill).start() if float(delay) else kill()
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 step, delay, whom, *arguments = sys.argv[1:]
 seen = []
 sys.addaudithook(watch)

@@ -198,7 +198,7 @@ def test_every_kind_is_triggered_in_this_file():
     below = {"kfd-permission", "container-device-permission", "kfd-invalid-argument", "tmp-no-space"}
     below |= {"libatomic-missing", "libquadmath-missing"}  # in tests/doctor/test_host_needs.py
     below |= {"wsl-dxg-not-enabled"}  # in tests/doctor/test_kinds.py
-    assert {row[2].partition(":")[0] for row in SICK} | below == FAULTS.keys()
+    assert {row[2].partition(":")[0] for row in SICK} | below == {id for id in FAULTS if not FAULTS[id].log_only}
 
 
 def test_every_placeholder_has_a_default():
