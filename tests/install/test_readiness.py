@@ -176,7 +176,7 @@ def test_a_python_with_headers_comes_first(tmp_path, monkeypatch):
 
 def test_a_free_threaded_python_is_known_as_one(tmp_path, monkeypatch):
     python = installation(tmp_path / "cpython-3.14.0+freethreaded-linux-x86_64-gnu", "3.14t")
-    pretend = "import sys; sys.abiflags = 't'; exec(sys.argv[-1])"
+    pretend = "import sys; sys.version += ' free-threading build'; exec(sys.argv[-1])"
     put(python, f'#!/bin/sh\nexec "{sys.executable}" -c "{pretend}" "$@"\n')
     assert pythons.python_version(python) == f"{PYTHON}t"
     assert pythons.python_version(Path(sys.executable)) == PYTHON

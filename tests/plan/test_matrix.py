@@ -78,7 +78,7 @@ def test_the_table(capsys):
         (["--pair", "6.4:2.13.0"], "nearest pair is 7.1:2.13.0"),
         (["--pair", "6.4"], "ROCM:TORCH"),
         (["--gpu", "gfx803"], "no kernels for gfx803"),
-        (["--gpu", "radeon"], "no GPU target named 'radeon'"),
+        (["--gpu", "radeon"], "no GPU target or known card named 'radeon'"),
         (["--python", "2.7"], "No combination"),
         (["--torch", "new"], "not a version"),
         (["--format", "github"], "at most 256"),

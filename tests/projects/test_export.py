@@ -103,7 +103,7 @@ def test_one_lock_serves_amd_and_nvidia(rocmenv, index, torch):
 
     assert uv(rocmenv, index, "sync", "--locked") == nvidia and locked <= sources(rocmenv)
     assert uv(rocmenv, index, "sync", "--all-extras", "--no-extra", "rocm") == nvidia
-    with pytest.raises(AssertionError, match="incompatible with the declared conflicts"):
+    with pytest.raises(AssertionError, match="`rocm` and `without-rocm` are incompatible"):
         uv(rocmenv, index, "sync", "--all-extras")
     (rocmenv.cwd / "uv.lock").unlink()
     assert uv(rocmenv, index, "sync") == nvidia
