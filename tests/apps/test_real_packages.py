@@ -87,6 +87,7 @@ def cell(result, target, catalog):
     return (stack["rocm"] or "Vulkan") + "\\*" * ("HSA_OVERRIDE_GFX_VERSION" in result.data["env"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("subject", "target", "expected"),
     [

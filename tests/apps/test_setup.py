@@ -27,6 +27,7 @@ def painter(tmp_path, upstreams):
     return tmp_path / "painter.toml"
 
 
+@pytest.mark.long
 def test_a_plain_name_needs_no_profile(rocmenv):
     result = rocmenv("setup", "wants-xformers", *GPU, "--dry-run").ok()
     assert "+rocm" in result.packages["torch"] and "xformers" not in result.packages
@@ -50,6 +51,7 @@ def test_a_wrong_name_is_explained_and_leaves_nothing(rocmenv, typed, id, said):
     assert not list(data_dir().glob("envs/[!.]*")) and not (data_dir() / "checkouts").exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["my-trainer.toml", "my-trainer.TOML"])
 def test_the_profile_in_the_docs_works(rocmenv, index, tmp_path, name):
     example = re.search(r"(?s)```toml\n(.*?)```", (DOCS / "profiles.md").read_text())[1]
@@ -106,6 +108,7 @@ def test_a_dry_run_leaves_no_checkout(rocmenv, painter):
     assert not (data_dir() / "checkouts").exists()
 
 
+@pytest.mark.long
 def test_a_checkout_outlives_everything_and_only_an_upgrade_moves_it(rocmenv, painter, upstreams):
     checkout = data_dir() / "checkouts/painter"
     first = rocmenv("setup", painter, *GPU, "--no-verify").ok()
@@ -141,6 +144,7 @@ def test_the_users_own_clone_is_read_in_place(rocmenv, painter, tmp_path):
     assert rocmenv("setup", "plain", *GPU, "--checkout", own).error["id"] == "needless-option"
 
 
+@pytest.mark.long
 def test_a_submodule_is_mirrored_and_installed_from_its_final_place(rocmenv, painter, upstreams):
     setup = "from setuptools import setup\nsetup(name='brushes', py_modules=['brushes'])"
     part = upstreams.repository("someone/brushes", {"setup.py": setup, "brushes.py": ""})
@@ -153,6 +157,7 @@ def test_a_submodule_is_mirrored_and_installed_from_its_final_place(rocmenv, pai
     assert subprocess.check_output(where, text=True).strip() == str(data_dir() / "checkouts/painter/brushes/brushes.py")
 
 
+@pytest.mark.long
 def test_a_custom_node_leaves_comfyui_on_rocm(rocmenv, index, upstreams, tmp_path):
     upstreams.repository("Comfy-Org/ComfyUI", {"requirements.txt": "torch\ntorchvision\nplain\n"})
     index.add("requests")

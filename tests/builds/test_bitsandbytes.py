@@ -20,6 +20,7 @@ def planned(candidate, choice, index):
     return build_job(context.catalog, choose_route(context.catalog, candidate, "", choice).route), context
 
 
+@pytest.mark.long
 def test_system_rocm_6_1_builds_the_library_that_a_rocm_6_0_torch_loads(tmp_path, real_index, hipcc, rocmenv):
     samples.install_rocm(tmp_path / "opt" / "rocm", "6.1", hipcc)
     samples.serve_recipe(tmp_path / "repository", "bitsandbytes-rocm_enabled", "0.43.2.dev0")
@@ -34,6 +35,7 @@ def test_system_rocm_6_1_builds_the_library_that_a_rocm_6_0_torch_loads(tmp_path
     assert samples.python_says(venv, script) == "libbitsandbytes_hip_nohipblaslt.so 0"
 
 
+@pytest.mark.long
 def test_upstream_is_named_for_torch_and_setup_reuses_what_build_made(
     tmp_path, real_index, hipcc, make_venv, candidate, rocmenv
 ):

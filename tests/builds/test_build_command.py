@@ -58,6 +58,7 @@ def test_compiles_tags_reports_and_caches(tmp_path, index, hipcc, make_venv, roc
     assert rocmenv("build", source, "--env", env, "--gpu", "gfx1030", "--glibc", built["glibc"])[0] == 0
 
 
+@pytest.mark.long
 def test_a_wheel_that_lacks_a_target_is_rejected_and_not_cached(tmp_path, index, hipcc, make_venv, rocmenv):
     source = samples.extension(tmp_path / "ext", targets='["gfx906"]')
     code, result = rocmenv("build", source, "--env", make_venv(), "--gpu", "gfx1030,gfx906")
@@ -67,6 +68,7 @@ def test_a_wheel_that_lacks_a_target_is_rejected_and_not_cached(tmp_path, index,
     assert list(cache_dir().glob("builds/**/*.whl")) == []
 
 
+@pytest.mark.long
 def test_a_compiler_error_is_shown_and_the_log_kept(tmp_path, index, hipcc, make_venv, rocmenv):
     source = samples.extension(tmp_path / "ext")
     (source / "kernel.hip").write_text("int broken = undeclared_name;\n")
@@ -107,6 +109,7 @@ def test_a_tool_that_needs_torch_to_build_fails_rather_than_fetch_it(tmp_path, i
     assert "builds-with-torch" in result["error"]["summary"]
 
 
+@pytest.mark.long
 def test_a_package_without_torch_finds_the_sdks_libraries_by_itself(tmp_path, real_index, hipcc, make_venv, rocmenv):
     """Of llama-cpp-python's shape, with its recipe and no system ROCm."""
     stack = "2.13.0+rocm10.1.0"

@@ -41,6 +41,7 @@ def test_the_workflows_pass_actionlint():
     assert (done.returncode, done.stdout) == (0, "")
 
 
+@pytest.mark.long
 @pytest.mark.pypi
 def test_the_workflows_own_steps_build_a_wheel_with_no_system_rocm(tmp_path, index, hipcc):
     source = samples.extension(tmp_path / "checkout", before='assert "_rocm_sdk_devel" in os.environ["ROCM_HOME"]')

@@ -15,6 +15,7 @@ def installed(result):
     return {package["name"]: package["version"] for package in result["packages"]}
 
 
+@pytest.mark.long
 def test_a_wheel_from_a_folder_serves_setup_by_name_and_by_place(tmp_path, index, hipcc, rocmenv):
     samples.install_rocm(tmp_path / "opt" / "rocm", "6.4", hipcc)
     source = samples.extension(tmp_path / "ext")

@@ -43,6 +43,7 @@ def test_an_error_has_colour_unless_refused_and_users_text_stays_text(rocmenv, n
     assert bool(re.search(r"\x1b\[[\d;]*3\dm", shown)) == (not no_color)
 
 
+@pytest.mark.long
 def test_a_dry_run_lists_packages_only_when_verbose_and_says_when_nothing_would_change(rocmenv):
     setup = ("setup", "plain", "--gpu", "cpu", "--no-verify")
     row = re.compile(r"(?m)^  plain +2\.0$")

@@ -24,6 +24,7 @@ check = [{ id = "paints", include = ["shared"], script = "assert answer == 42", 
 WHERE = "import os, plugin; print(os.environ['ROCMENV_CHECKOUT'], os.environ['DATA'], plugin.__file__)"
 
 
+@pytest.mark.long
 def test_a_users_profile_and_its_checkout_are_had_again(rocmenv, tmp_path, home):
     server = tmp_path / "server"
     support.project(server / "painter" / "plugin", "plugin")

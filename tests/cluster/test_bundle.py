@@ -57,6 +57,7 @@ def test_a_moved_bundle_builds_an_environment_that_outlives_it(rocmenv, index, t
     assert os.listdir(node.folder) == ["home"]
 
 
+@pytest.mark.long
 def test_a_bundle_replaces_an_earlier_one_and_keeps_the_users_files(rocmenv, tmp_path):
     set_up(rocmenv, "torch", "plain<2")
     theirs = support.write(tmp_path / "theirs", {"setup.sh": "mine"})

@@ -39,6 +39,7 @@ def test_a_per_gpu_stack_is_rebuilt_elsewhere_by_rocmenv_and_by_plain_uv(rocmenv
     assert index.cuda_downloads() == []
 
 
+@pytest.mark.long
 def test_a_lock_is_followed_by_add_by_another_lock_and_by_repair(rocmenv, index, tmp_path):
     made = set_up(rocmenv, "wants-triton", "wants-xformers", gpu="gfx1031")
     rocmenv("lock")
@@ -71,6 +72,7 @@ def test_a_lock_is_followed_by_add_by_another_lock_and_by_repair(rocmenv, index,
     assert index.cuda_downloads() == []
 
 
+@pytest.mark.long
 def test_an_edited_lock_is_installed_as_it_reads_unless_a_hash_is_wrong(rocmenv):
     set_up(rocmenv, "torch", "plain", gpu="cpu", options=())
     rocmenv("lock")
@@ -95,6 +97,7 @@ def test_an_edited_lock_is_installed_as_it_reads_unless_a_hash_is_wrong(rocmenv)
     assert says(rocmenv.cwd / ".venv", "import os; print(os.environ['SITE'])") == "a $b"
 
 
+@pytest.mark.long
 def test_projects_repositories_and_local_wheels_move_with_the_lock(rocmenv, index, tmp_path, home):
     repository = support.project(tmp_path / "server" / "pure", "pure")
     first = support.commit(repository)
@@ -127,6 +130,7 @@ def test_projects_repositories_and_local_wheels_move_with_the_lock(rocmenv, inde
     assert index.cuda_downloads() == []
 
 
+@pytest.mark.long
 def test_what_pip_or_uv_changed_is_locked_too(rocmenv, index, tmp_path):
     index.add("unwanted")
     index.add("twin", files={"twin.py": "value = 'published'"})
@@ -155,6 +159,7 @@ def _spare(rocmenv):
     return standard(rocmenv.cwd / "pylock.toml")["tool"]["rocmenv"]["spare"]
 
 
+@pytest.mark.long
 def test_credentials_stay_out_and_another_sites_mirror_takes_over(tmp_path):
     with BenchIndex(auth=("someone", "s3cret")) as first, BenchIndex(auth=("other", "hunter2")) as second:
         here = elsewhere(Rocmenv(tmp_path, first.environ()), tmp_path / "here")
@@ -174,6 +179,7 @@ def test_credentials_stay_out_and_another_sites_mirror_takes_over(tmp_path):
         assert [path for path in written if b"hunter2" in path.read_bytes()] == []
 
 
+@pytest.mark.long
 def test_lock_writes_only_over_its_own_files(rocmenv, index, tmp_path):
     set_up(rocmenv, "torch", f"loose @ {make_wheel(tmp_path, 'loose').as_uri()}")
     theirs = support.write(rocmenv.cwd, {"pylock.toml": 'created-by = "uv"\n'}) / "pylock.toml"

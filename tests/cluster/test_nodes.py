@@ -42,6 +42,7 @@ def _errors(diagnosis):
     return [finding for finding in diagnosis["findings"] if finding["severity"] != "info"]
 
 
+@pytest.mark.long
 def test_each_kind_of_node_uses_it_without_writing_to_it(rocmenv, tmp_path, home):
     set_up(rocmenv, "torch", gpu="gfx90a,gfx942", options=())
     rocmenv("lock")

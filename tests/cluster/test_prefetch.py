@@ -60,6 +60,7 @@ def _etag(text):
     return hashlib.sha1(text.encode()).hexdigest()
 
 
+@pytest.mark.long
 def test_a_prefetched_model_and_kernel_load_offline(tmp_path, monkeypatch):
     for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):  # a value meant for another hub may overflow
         monkeypatch.delenv(name, raising=False)

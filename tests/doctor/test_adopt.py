@@ -101,6 +101,7 @@ def test_adopt_asks_no_index_and_rollback_gives_the_venv_back(index, rocmenv, tm
     assert files(folder) == before
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_listed", [True, False])
 def test_add_and_lock_point_to_adopt_and_then_leave_the_stack_alone(index, rocmenv, tmp_path, is_listed):
     folder = published(index, tmp_path / "venv") if is_listed else unlisted(tmp_path / "venv")
@@ -117,6 +118,7 @@ def test_add_and_lock_point_to_adopt_and_then_leave_the_stack_alone(index, rocme
     assert list(site(tmp_path / "again").glob(f"torch-{BUNDLED if is_listed else RADEON}.dist-info"))
 
 
+@pytest.mark.long
 def test_setup_points_to_adopt_and_then_builds_on_the_users_torch(rocmenv, tmp_path):
     folder, wanted = unlisted(tmp_path / "venv"), put(tmp_path / "requirements.txt", "torch\nplain\n")
     stack, setup = files(site(folder) / "torch"), ("setup", "-r", wanted, "--venv", folder, "--no-verify")
@@ -125,6 +127,7 @@ def test_setup_points_to_adopt_and_then_builds_on_the_users_torch(rocmenv, tmp_p
     assert files(site(folder) / "torch") == stack
 
 
+@pytest.mark.long
 def test_a_build_gets_the_adopted_torch(index, rocmenv, tmp_path):
     folder = unlisted(tmp_path / "venv")
     index.add_sdist("built-with-torch", build_requires=["setuptools", "torch"])
@@ -133,6 +136,7 @@ def test_a_build_gets_the_adopted_torch(index, rocmenv, tmp_path):
     assert list(site(folder).glob("built_with_torch-*"))
 
 
+@pytest.mark.long
 def test_a_repair_keeps_a_project_that_is_its_own_venv(index, rocmenv, tmp_path):
     folder = install(tmp_path / "project", "--index-url", index.pypi_url, "pins-torch", "plain==1.0")
     names = (".gitignore", "train.py", ".git/HEAD", "lib/mine.py", "bin/activate_rocm.sh", "etc/jupyter/a.json")
@@ -153,6 +157,7 @@ def test_a_repair_keeps_a_project_that_is_its_own_venv(index, rocmenv, tmp_path)
     assert {path: path.read_bytes() for path in own} == before
 
 
+@pytest.mark.long
 def test_a_patch_is_restored_only_when_it_is_the_finding(index, rocmenv, tmp_path):
     folder = with_wheel(published(index, tmp_path / "venv"), Package("nvidia-cublas-cu12", "12.1"))
     patched = site(folder) / "torch/__init__.py"
@@ -167,6 +172,7 @@ def test_a_patch_is_restored_only_when_it_is_the_finding(index, rocmenv, tmp_pat
     assert [it.read_text() for it in (tmp_path / ".rocmenv").rglob("torch/__init__.py")] == [f"{original}MINE = 1\n"]
 
 
+@pytest.mark.long
 def test_an_environment_of_setups_is_restored_but_for_what_doctor_advised(index, rocmenv, tmp_path):
     folder, wanted = tmp_path / "venv", put(tmp_path / "requirements.txt", "torch\n")
     rocmenv("setup", "-r", wanted, "--venv", folder, "--no-verify")
@@ -198,6 +204,7 @@ def test_a_venv_without_torch_has_nothing_to_adopt(rocmenv, tmp_path):
     assert "no ROCm torch" in rocmenv("adopt", tmp_path / "venv", *QUIETLY, error="no-stack")["error"]["summary"]
 
 
+@pytest.mark.long
 def test_locks_hint_works_on_a_copied_environment(rocmenv, tmp_path):
     folder, copy = tmp_path / "venv", tmp_path / "copy"
     rocmenv("adopt", unlisted(folder), *QUIETLY)

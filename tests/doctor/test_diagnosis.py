@@ -117,6 +117,7 @@ def test_a_computation_outweighs_a_table(tmp_path):
     assert [found.severity for found in diagnose(structs.replace(facts, checks=PASSED), CATALOG)] == ["warning"]
 
 
+@pytest.mark.long
 @pytest.mark.pypi
 @pytest.mark.skipif(not namespaces_work(), reason=NO_NAMESPACES)
 def test_the_self_test_runs_in_a_foreign_venv(tmp_path):

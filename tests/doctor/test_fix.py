@@ -69,6 +69,7 @@ def packages(folder):
     return sorted(path.stem for path in folder.glob("lib/*/site-packages/*.dist-info"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "typed", "error", "code"),
     [([], None, "needs-consent", 2), ([], "n", "declined", 1), (["--yes"], None, "check-failed", 1)],
@@ -82,6 +83,7 @@ def test_without_consent_or_proof_the_venv_stays(index, broken, options, typed, 
     assert not broken.is_symlink()
 
 
+@pytest.mark.long
 def test_a_yes_repairs_and_checks_again(index, broken):
     done, result = fix(index, broken, "--quick", typed="y")
     assert (done.returncode, result["findings"], result["repaired"]) == (0, [], ["cuda-torch-on-amd"])

@@ -84,6 +84,7 @@ def test_a_build_with_the_recipes_edit_is_sound(tmp_path):
     assert findings_of(planted) == ()
 
 
+@pytest.mark.long
 @needs_namespaces
 @pytest.mark.parametrize("is_own", [False, True], ids=["foreign", "own"])
 @pytest.mark.parametrize("stack", [MIDDLE, OLD], ids=["another-release", "another-stack"])
@@ -97,6 +98,7 @@ def test_fix_replaces_a_planted_library(rocmenv, index, tmp_path, stack, is_own)
     assert (now["torch"] == stack, now["bitsandbytes"]) == ((True, "0.50.2") if stack == MIDDLE else (False, "0.51.0"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_own", [False, True], ids=["foreign", "own"])
 def test_fix_replaces_a_library_that_fails_the_4_bit_check(rocmenv, index, tmp_path, monkeypatch, is_own):
     folder = own(rocmenv, SOUND) if is_own else foreign(index, tmp_path, SOUND, "plain")
@@ -125,6 +127,7 @@ def rocmenv_receipt(folder):
     return json.loads((folder / "rocmenv-receipt.json").read_text())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("stack", "version"), [(MIDDLE, "0.50.2"), (OLD, None)])
 def test_the_guard_keeps_pip_off_it(rocmenv, index, stack, version):
     folder = own(rocmenv, stack)

@@ -78,6 +78,7 @@ def test_explain(log, ids):
     assert [each.id for each in explain(io.BytesIO(log.encode()), CATALOG, log_only=True).findings[:1]] == ids
 
 
+@pytest.mark.long
 def test_a_cloned_venv_supplies_no_program(rocmenv, tmp_path):
     rocmenv.setup("plain", "--venv", ".venv")
     clone, trace = tmp_path / "clone", tmp_path / "ran"

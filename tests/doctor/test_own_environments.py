@@ -13,6 +13,7 @@ from tests.bench.machines import NO_NAMESPACES, SimulatedMachine, namespaces_wor
 pytestmark = [pytest.mark.pypi, pytest.mark.skipif(not namespaces_work(), reason=NO_NAMESPACES)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("gpus", "options"), [(["gfx1036", "gfx1100"], []), (["gfx1031"], ["--rocm", "7.2"])], ids=["igpu", "override"]
 )

@@ -155,6 +155,7 @@ def test_the_real_bitsandbytes_wheel_is_as_the_catalog_says(venv, planted, tmp_p
     assert findings(with_rocm(venv), planted) == {}
 
 
+@pytest.mark.long
 def test_a_damaged_dll_is_read_as_far_as_it_goes(tmp_path):
     chance, whole, path = random.Random(5), hip_dll("gfx1201"), tmp_path / "x.dll"
     assert (needed_by(put(path, whole)), gpu_targets(path)) == (("amdhip64_7.dll",), {"gfx1201"})

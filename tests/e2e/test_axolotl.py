@@ -138,6 +138,7 @@ def test_verification_leaves_the_bytecode_that_training_needs(bitsandbytes):
         assert (path.parent / "__pycache__" / f"{path.name}.cpython-311.pyc").exists(), module
 
 
+@pytest.mark.long
 def test_without_its_rocm_library_the_bitsandbytes_check_fails_and_says_why(radeon_owner, bitsandbytes):
     with set_aside(list(bitsandbytes.glob("libbitsandbytes_rocm*.so"))):  # all, or the loader takes a neighbour
         check = by_id(json.loads(radeon_owner.rocmenv("doctor", "axolotl", "--json", status=1)))["bitsandbytes-library"]
@@ -146,6 +147,7 @@ def test_without_its_rocm_library_the_bitsandbytes_check_fails_and_says_why(rade
     assert "No compatible ROCm binary found" in check["detail"]
 
 
+@pytest.mark.long
 def test_without_code_for_the_gpu_the_bitsandbytes_check_fails_and_says_why(radeon_owner, bitsandbytes):
     library = bitsandbytes / "libbitsandbytes_rocm715.so"
     changed = without_code_for(library, "gfx1100")
@@ -156,6 +158,7 @@ def test_without_code_for_the_gpu_the_bitsandbytes_check_fails_and_says_why(rade
     assert "loaded libbitsandbytes_rocm715.so, but it holds no code for gfx1100, only for gfx1010" in check["detail"]
 
 
+@pytest.mark.long
 def test_on_the_cpu_axolotl_train_trains_a_lora_with_falling_loss(index, tmp_path):
     standin.serve(index, f"{standin.TORCH}+cpu")
     user = User(index, tmp_path)

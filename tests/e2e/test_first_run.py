@@ -64,6 +64,7 @@ def assert_newest_for_its_card(result, machine, index):
     assert index.cuda_downloads() == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", FIRST_RUN)
 def test_it_installs_with_no_cuda_download(index, tmp_path, name):
     user = User(index, tmp_path, FIRST_RUN[name])

@@ -41,6 +41,7 @@ def test_uninstall_takes_what_came_only_for_the_package(rocmenv, venv, index, ou
     assert set_up(rocmenv, "--upgrade")["action"] == "unchanged"
 
 
+@pytest.mark.long
 def test_uninstall_forgets_a_clone_and_what_the_rules_did_for_a_package(rocmenv, venv):
     before = installed(venv)
     add(rocmenv, "wants-xformers", "-e", make_project(rocmenv.cwd / "clone", "mine"))
@@ -51,6 +52,7 @@ def test_uninstall_forgets_a_clone_and_what_the_rules_did_for_a_package(rocmenv,
     assert (rocmenv.cwd / "clone" / "mine" / "__init__.py").exists()
 
 
+@pytest.mark.long
 def test_a_lock_holds_what_was_added(rocmenv, venv, index):
     index.add("small", requires=["torch", "plain"])
     add(rocmenv, "small")
@@ -59,6 +61,7 @@ def test_a_lock_holds_what_was_added(rocmenv, venv, index):
     assert installed(rocmenv.cwd / "copy") == installed(venv)
 
 
+@pytest.mark.long
 def test_uninstall_says_why_a_package_has_to_stay(rocmenv, venv):
     before = installed(venv)
     for name, reason in {
@@ -72,6 +75,7 @@ def test_uninstall_says_why_a_package_has_to_stay(rocmenv, venv):
     assert installed(venv) == before
 
 
+@pytest.mark.long
 def test_several_requirement_files_follow_one_option(rocmenv, index):
     for name in "abcde":
         index.add(name)
@@ -81,6 +85,7 @@ def test_several_requirement_files_follow_one_option(rocmenv, index):
     assert {*"abcde"} <= installed(rocmenv.cwd / ".venv").keys()
 
 
+@pytest.mark.long
 def test_an_addition_that_does_not_fit_moves_only_what_it_must(rocmenv, venv, index):
     index.add("older", requires=["plain<2"])
     assert difference(add(rocmenv, "older")) == {"older": (None, "1.0"), "plain": ("2.0", "1.0")}
@@ -88,6 +93,7 @@ def test_an_addition_that_does_not_fit_moves_only_what_it_must(rocmenv, venv, in
     assert "plain" in add(rocmenv, "newer", status=1)["error"]["summary"]
 
 
+@pytest.mark.long
 def test_one_package_serves_for_those_that_own_the_same_files(rocmenv, venv, index, outside):
     def cv2():
         assert len(installed(venv).keys() & {OPENCV, HEADLESS}) == 1
@@ -117,6 +123,7 @@ def test_the_plan_names_what_is_built_from_source(rocmenv, venv, index):
     assert "Built from source, which can take long: source-only" in done.stdout
 
 
+@pytest.mark.long
 def test_setup_asks_before_it_replaces_another_project(rocmenv, index):
     for name in "ab":
         index.add(name)

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.bench.cli import changes, versions
 from tests.bench.index import BenchIndex, make_wheel
 from tests.bench.machines import SimulatedMachine
@@ -31,6 +33,7 @@ def test_a_second_setup_asks_no_index_and_changes_nothing(rocmenv, venv, index):
     assert (index.requests, records(venv)) == ([], [])
 
 
+@pytest.mark.long
 def test_a_dry_run_changes_nothing(rocmenv, venv, index):
     publish_app(index, "2.0")
     assert difference(set_up(rocmenv, "--upgrade", "--dry-run")) == {"app": ("1.0", "2.0")}
@@ -101,6 +104,7 @@ def test_an_upgrade_keeps_all_that_the_user_added(rocmenv, venv, index, outside,
         assert output(venv / "bin/python", "-c", code) == f"{clone}/cloned {added_clone}/addedclone"
 
 
+@pytest.mark.long
 def test_a_dependency_that_the_user_replaced_with_their_own_build_stays(rocmenv, index, outside, tmp_path):
     publish_app(index, "1.0", ["torch", "plain==2.0", "wants-triton"])
     set_up(rocmenv)
@@ -112,12 +116,14 @@ def test_a_dependency_that_the_user_replaced_with_their_own_build_stays(rocmenv,
         assert output(venv / "bin/python", "-c", code).split() == ["2.1.dev0", f"{fork}/wants_triton"]
 
 
+@pytest.mark.long
 def test_a_deleted_clone_does_not_block_later_changes(rocmenv, venv, tmp_path):
     add(rocmenv, "-e", make_project(tmp_path / "clone", "cloned"))
     shutil.rmtree(tmp_path / "clone")
     assert "wants-torch" in versions(add(rocmenv, "wants-torch"))
 
 
+@pytest.mark.long
 def test_a_package_from_a_private_index_stays_though_its_password_is_not_stored(rocmenv, venv):
     with BenchIndex(auth=("me", "s3cret")) as private:
         private.add("inhouse", requires=["inhouse-core"])
@@ -128,6 +134,7 @@ def test_a_package_from_a_private_index_stays_though_its_password_is_not_stored(
     assert "s3cret" not in (venv / "rocmenv-receipt.json").read_text()
 
 
+@pytest.mark.long
 def test_the_users_files_scripts_and_activation_lines_follow_the_environment(rocmenv, venv):
     (venv / "models").mkdir()
     (venv / "models/weights.bin").write_text("precious")
@@ -154,6 +161,7 @@ def test_an_edited_requirements_file_is_followed_without_moving_other_versions(r
     assert difference(rocmenv.setup("-r", file)) == {"wants-triton": ("1.0", None), "nvidia-ml-py": (None, "13.580")}
 
 
+@pytest.mark.long
 @needs_namespaces
 def test_a_changed_gpu_is_noticed_and_a_missing_one_destroys_nothing(rocmenv, index):
     publish_app(index)

@@ -34,6 +34,7 @@ def sources(index_url="", mirrors=()):
     return load_config(index_url, mirrors, lambda url: "/cu1" in url)
 
 
+@pytest.mark.long
 def test_settings_made_for_cuda_bring_none_in(rocmenv, index, home, tmp_path):
     publish_app(index, "1.0", ["wants-cuda-indirectly", "builds-with-torch"])
     wheels, pins = make_wheel(tmp_path / "wheels", "torch", "2.16.0").parent, tmp_path / "pins.txt"

@@ -8,6 +8,7 @@ from tests.bench.index_pypi import is_cuda
 from tests.environments.support import TORCH, installed, output, says, set_up, site
 
 
+@pytest.mark.long
 def test_cuda_torch_from_outside_is_noticed_everywhere_and_repaired(rocmenv, venv, outside, index):
     healthy = installed(venv)
     outside(venv, "install", "pins-torch", "wants-xformers")
@@ -25,6 +26,7 @@ def test_cuda_torch_from_outside_is_noticed_everywhere_and_repaired(rocmenv, ven
     assert (says(venv), index.cuda_downloads(), rocmenv("run", ".venv", "true").stderr) == (f"1.0 {TORCH}", [], "")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("args", "warning"),
     [
@@ -43,6 +45,7 @@ def test_each_kind_of_intrusion_is_named_and_repaired(rocmenv, venv, outside, ar
     assert of_cuda == ({"torchcodec": "0.9.1"} if "torchaudio" in args else {})  # that release is for the CPU
 
 
+@pytest.mark.long
 def test_setup_restores_a_lost_dependency_hook_or_guard(rocmenv, venv, outside):
     outside(venv, "uninstall", "plain")
     assert set_up(rocmenv)["action"] == "installed" and "plain" in installed(venv)

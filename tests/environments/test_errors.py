@@ -18,6 +18,7 @@ def assert_refused(rocmenv, home, args, status, word):
     assert sorted(rocmenv.cwd.rglob("*")) == before and not (home / ".local").exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("args", "status", "word"),
     [
@@ -74,6 +75,7 @@ def test_run_passes_on_arguments_and_exit_codes(rocmenv, venv):
     assert "Cannot run" in rocmenv("run", ".venv", ".venv/pyvenv.cfg", status=126).stderr
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "gpu", "torch"), [("-it's\"$HOME`x`é世#%41;[a]&", "gfx1100", TORCH), ("two words", "cpu", "2.13.0+cpu")]
 )

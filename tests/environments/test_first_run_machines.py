@@ -27,6 +27,7 @@ def shared(tmp_path_factory):
         yield index.environ() | {"HOME": str(tmp_path_factory.mktemp("first-run"))}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", FIRST_RUN)
 def test_setup_verifies_with_no_variable_from_the_user(shared, tmp_path, name):
     machine = FIRST_RUN[name]

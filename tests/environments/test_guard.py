@@ -99,11 +99,13 @@ def either(both, request):
     return both[request.param]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("way", WAYS)
 def test_a_package_that_pins_another_torch_is_refused(guarded, way):
     guarded.refuses(way, "pins-torch")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("way", ONE_OF_EACH)
 @pytest.mark.parametrize(
     "args", ["wants-nvidia", "wants-xformers", "triton==3.10.0", "--force-reinstall torch", "--no-deps torch==2.16.0"]
@@ -117,6 +119,7 @@ def test_a_cuda_wheel_on_disk_is_refused(guarded, way, tmp_path):
     guarded.refuses(way, make_wheel(tmp_path, "torch", "2.16.0"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("way", ONE_OF_EACH)
 def test_harmless_installs_and_upgrades_work_and_leave_the_stack(either, way):
     either.accepts(way, "-U", "torch", "triton", "wants-torch", "wants-triton", "torchaudio")
@@ -126,6 +129,7 @@ def test_harmless_installs_and_upgrades_work_and_leave_the_stack(either, way):
     either.forget("wants-torch", "wants-triton", "torchaudio")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("stack", "way"), [(0, "pip"), (0, "activated uv"), (1, "activated uv")])
 def test_an_sdist_is_built_against_the_rocm_torch(both, stack, way):
     guarded = both[stack]

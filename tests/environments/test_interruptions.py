@@ -45,6 +45,7 @@ def assert_most_died(statuses):
     assert set(statuses) <= {0, -signal.SIGKILL} and statuses.count(0) <= 2, statuses
 
 
+@pytest.mark.long
 def test_a_first_setup_killed_at_any_moment(rocmenv, index):
     index.add("pip", "99.0")
     publish_app(index)
@@ -59,6 +60,7 @@ def test_a_first_setup_killed_at_any_moment(rocmenv, index):
     assert_most_died(statuses)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("job", ["add", "upgrade"])
 def test_a_change_killed_at_any_moment(rocmenv, small_venv, index, job):
     venv = small_venv
@@ -175,6 +177,7 @@ rocmenv add --env app big
 """
 
 
+@pytest.mark.long
 @needs_namespaces
 def test_a_full_disk(rocmenv, index, tmp_path):
     publish_app(index)
@@ -187,6 +190,7 @@ def test_a_full_disk(rocmenv, index, tmp_path):
     assert list(map(str.strip, lines)) == [full, done, *[full, f"1.0 {TORCH}"] * 4, "app", done]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("fault", "error"), [("drop", "network"), ("stall", "network"), ("corrupt", None)])
 def test_an_index_that_misbehaves(rocmenv, venv, index, fault, error):
     """Once for a wheel of the stack, which rocmenv fetches itself, and once for one that uv fetches."""

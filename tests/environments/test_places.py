@@ -23,6 +23,7 @@ def session(rocmenv, venv):
     return " && ".join(map(shlex.join, commands))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("place", ["current folder", pytest.param("mount", marks=needs_namespaces)])
 def test_an_environment_can_be_the_current_folder_or_a_mount(rocmenv, index, tmp_path, place):
     publish_app(index)

@@ -29,6 +29,7 @@ def test_an_environment_with_a_format_1_receipt_can_still_be_changed(rocmenv, ve
     assert says(venv) == f"1.0 {TORCH}" and "wants-torch" in installed(venv)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["damaged-receipt", "newer-format"])
 def test_an_unreadable_receipt_stops_changes_and_nothing_else(rocmenv, venv, kind):
     if kind == "newer-format":

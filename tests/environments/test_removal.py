@@ -90,6 +90,7 @@ def test_a_venv_that_someone_else_made_is_left_alone(rocmenv, command):
     assert sorted(os.listdir(rocmenv.cwd)) == ["link", "theirs"] and (rocmenv.cwd / "theirs/pyvenv.cfg").exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("deleted", [".venv", ".venv/"])
 def test_setup_starts_over_after_rm_rf(rocmenv, venv, deleted):
     output("rm", "-rf", deleted, cwd=rocmenv.cwd, status=None)
@@ -107,6 +108,7 @@ def test_an_environment_outlives_its_store(rocmenv, venv, index):
     assert says(venv) == f"2.0 {TORCH}"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("command", ["remove .venv", "prune"])
 def test_the_space_can_be_had_back_after_the_venv_is_deleted(rocmenv, venv, command):
     add(rocmenv, "wants-torch")
@@ -115,6 +117,7 @@ def test_the_space_can_be_had_back_after_the_venv_is_deleted(rocmenv, venv, comm
     assert os.listdir(rocmenv.cwd) == []
 
 
+@pytest.mark.long
 def test_an_environment_that_was_renamed_as_a_backup_can_be_put_back(rocmenv, venv, index):
     backup = venv.rename(rocmenv.cwd / ".venv.old")
     rocmenv("prune", "--all", "--yes")

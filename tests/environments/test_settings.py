@@ -222,6 +222,7 @@ torch.nn.attention.sdpa_kernel = only
 """
 
 
+@pytest.mark.long
 @pytest.mark.pypi
 @needs_namespaces
 def test_a_card_whose_fused_attention_is_wrong_verifies_without_the_switch_and_is_told(tmp_path):

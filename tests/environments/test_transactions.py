@@ -102,6 +102,7 @@ def together(rocmenv, *commands):
     return said
 
 
+@pytest.mark.long
 def test_runs_at_the_same_time_take_turns(rocmenv, index):
     publish_app(index)
     venv, setup = rocmenv.cwd / ".venv", ("setup", "app", "--venv", ".venv", "--gpu", "gfx1100", "--torch", TORCH)
@@ -130,6 +131,7 @@ def test_a_running_python_keeps_the_packages_that_it_imported_through_upgrades(r
     assert (records(venv), says(venv)) == ([3], f"3.0 {TORCH}")
 
 
+@pytest.mark.long
 def test_the_stack_is_replaced_under_a_running_process_only_with_consent(rocmenv, venv):
     older = (*SETUP, "--venv", ".venv", "--torch", OLD_TORCH)
     with started(venv / "bin/python", "-c", "import torch; print(flush=True); input()") as process:
@@ -159,6 +161,7 @@ def test_on_a_network_file_system_only_prune_deletes_old_records(rocmenv, venv, 
     assert records(venv) == [2]
 
 
+@pytest.mark.long
 def test_prune_keeps_the_downloads_that_an_environment_needs(rocmenv, venv, index):
     assert rocmenv.json("prune")["downloads"] == []
     index.requests.clear()

@@ -34,6 +34,7 @@ def shared(tmp_path_factory):
         yield index, index.environ() | {"ROCMENV_HOME": str(tmp_path_factory.mktemp("rocmenv"))}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("gfx", DEVICES)
 def test_it_resolves_with_only_this_gpus_wheels_and_no_cuda_build(shared, gfx):
     index, variables = shared

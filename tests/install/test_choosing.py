@@ -20,6 +20,7 @@ def test_a_stack_that_its_index_lacks_is_passed_over_aloud(rocmenv, index):
     assert any(BEST in warning and "passed over" in warning for warning in result["warnings"])
 
 
+@pytest.mark.long
 def test_a_stack_without_this_gpus_wheel_is_passed_over(rocmenv, index):
     index.remove("amd-torch-device-gfx1100", BEST)
     result = rocmenv.setup("wants-torch", "--dry-run")
@@ -41,6 +42,7 @@ def test_a_failing_index_is_not_taken_for_a_missing_wheel(rocmenv, index):
     assert error["id"] == "network"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "pin, torch",
     [("==2.9.0", "2.9.0"), ("<2.8", "2.7"), ("vision==0.21.0", "2.6.0"), ("==2.13.0+cu130", "2.13.0")]
@@ -78,6 +80,7 @@ def test_an_older_release_is_taken_when_the_newest_does_not_resolve(rocmenv, ind
     assert any("no-such-package" in warning for warning in result["warnings"])
 
 
+@pytest.mark.long
 def test_a_stale_catalog_lists_what_the_index_holds_and_its_command_works(rocmenv, index):
     newer = replace(index.stack(BEST), torch="2.19.0", rocm="10.4.0", local="rocm10.4.0")
     index.stacks[:] = []
@@ -92,6 +95,7 @@ def test_a_stale_catalog_lists_what_the_index_holds_and_its_command_works(rocmen
     assert versions(rocmenv.setup("wants-torch", *options))["torch"] == "2.19.0+rocm10.4.0"
 
 
+@pytest.mark.long
 def test_a_python_with_wheels_beats_one_that_needs_a_compiler(rocmenv, index):
     index.add("app", requires=["torch", "compiled"])
     index.add_sdist("compiled", static=True)

@@ -3,6 +3,8 @@
 import hashlib
 from pathlib import Path
 
+import pytest
+
 from rocmenv.install.sharing import can_clone
 from tests.bench.cli import PYTHON, versions
 from tests.bench.index import make_wheel
@@ -10,6 +12,7 @@ from tests.bench.index import make_wheel
 BEST = "2.14.0+rocm10.2.0"
 
 
+@pytest.mark.long
 def test_a_second_application_downloads_no_stack_and_shares_only_large_binaries(rocmenv, index):
     index.pad(BEST, PYTHON, "gfx1100", scale=0.02)
     first = rocmenv.setup("wants-torch")
@@ -23,6 +26,7 @@ def test_a_second_application_downloads_no_stack_and_shares_only_large_binaries(
     assert can_clone(one) or largest.samefile(other / largest.relative_to(one))
 
 
+@pytest.mark.long
 def test_a_broken_download_goes_on_where_it_stopped(rocmenv, index):
     index.pad(BEST, PYTHON, "gfx1100", scale=0.01)  # too small for several ranges
     rocmenv.setup("wants-torch", "--dry-run")
@@ -36,6 +40,7 @@ def test_a_broken_download_goes_on_where_it_stopped(rocmenv, index):
     assert sum(sent) < 2.2 * max(sent)
 
 
+@pytest.mark.long
 def test_pip_freeze_shows_versions_and_no_path_into_the_cache(rocmenv):
     rocmenv.setup("wants-torch")
     frozen = rocmenv("run", "wants-torch", "pip", "freeze").stdout

@@ -40,6 +40,7 @@ def stacks_begun(index):
     return {each.filename for each in whole if each.filename.startswith("torch-")}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
@@ -82,6 +83,7 @@ def test_a_contradiction_that_shows_only_on_a_second_stack_is_the_verdict(rocmen
     assert len(stacks_begun(index)) <= 1
 
 
+@pytest.mark.long
 def test_older_releases_are_tried_only_if_they_ask_for_something_else(rocmenv, index):
     index.add_sdist("broken", before_setup=FAILS)
     index.add("middle", requires=["broken"])
@@ -101,6 +103,7 @@ def test_a_conflict_with_what_torch_needs_moves_to_another_stack(rocmenv, index)
     assert any("plain==1.0" in warning for warning in result["warnings"])
 
 
+@pytest.mark.long
 def test_a_builds_pin_on_torch_is_met(rocmenv, index):
     index.add_sdist("extension", build_requires=["setuptools", "torch==2.9.0"])
     index.add("app", requires=["torch", "extension"])
@@ -121,6 +124,7 @@ def tag_of(python):
     return "cp{0}-cp{0}-manylinux_2_17_x86_64".format(python.replace(".", ""))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["sdist", "abi", "marker"])
 def test_another_python_is_tried_where_it_can_help(rocmenv, index, two_pythons, kind):
     first, other = two_pythons

@@ -17,6 +17,7 @@ from tests.install.test_failures import repository
 GITHUB = "https://github.com"
 
 
+@pytest.mark.long
 def test_a_project_its_dependencies_and_its_lock_use_the_mirror(rocmenv, tmp_path, home):
     mirror = tmp_path / "mirror"
     repository(mirror / "example/outer", "outer", [f"inner @ git+{GITHUB}/example/inner"])

@@ -56,12 +56,14 @@ def test_an_sdist_is_built_with_the_rocm_torch(rocmenv, index, static, declared)
     assert index.cuda_downloads() == []
 
 
+@pytest.mark.long
 def test_an_old_sdist_gets_the_tools_that_it_does_not_declare(rocmenv, index):
     index.add_sdist("old", before_setup="import pkg_resources, numpy")
     index.add("app", requires=["old"])
     assert versions(rocmenv.setup("app"))["old"] == "1.0"
 
 
+@pytest.mark.long
 def test_a_build_for_one_stack_is_not_reused_for_another(rocmenv, index):
     index.add("app", requires=["builds-with-torch"])
     for stack in (AMD, BUNDLED):
@@ -104,6 +106,7 @@ def test_a_swap_brings_its_replacement_unless_a_marker_rules_it_out(rocmenv, ind
     assert changes(result) == {"onnxruntime-gpu": ("swap", ["middle"])}
 
 
+@pytest.mark.long
 def test_a_package_with_an_index_of_its_own_never_comes_from_pypi(rocmenv, index):
     index.add("middle", requires=["torchcodec"])
     index.add("app", requires=["middle"])

@@ -68,6 +68,7 @@ def bare_python(tmp_path):
     return copy
 
 
+@pytest.mark.long
 def test_setup_stops_before_any_download_and_names_every_cause(rocmenv, index, bare_python):
     rocmenv.machine = SimulatedMachine(["gfx1031"], "ubuntu debian")
     put(Path.home() / ".bashrc", f"export {OVERRIDE}=10.3.0\n")
@@ -83,6 +84,7 @@ def test_setup_stops_before_any_download_and_names_every_cause(rocmenv, index, b
     assert any(Path.home().rglob("torch-*.whl*"))
 
 
+@pytest.mark.long
 def test_a_lock_is_checked_too(rocmenv, bare_python):
     warnings = rocmenv.setup("wants-torch", "--venv", ".venv", "--python", bare_python)["warnings"]
     assert any("has no Python.h" in warning for warning in warnings)

@@ -45,6 +45,7 @@ def stack_index(index):
     return make
 
 
+@pytest.mark.long
 def test_the_life_of_an_environment_whose_compiler_has_unpacked_itself(rocmenv, tmp_path):
     env = rocmenv.cwd / "env"
     rocmenv.setup(*OPTIONS)

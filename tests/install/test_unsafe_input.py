@@ -84,6 +84,7 @@ class TokenIndex(BenchIndex):
         return super().answer(request)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("token", "line", "options"),
     [
@@ -186,6 +187,7 @@ def test_a_marker_that_means_nothing_is_passed_over_as_uv_does(rocmenv, index):
     assert found["torch"].startswith("2.9.1+rocm")
 
 
+@pytest.mark.long
 def test_an_environment_and_its_lock_meet_every_spelling_of_their_stack(rocmenv, index):
     publish_app(index)
     set_up(rocmenv)

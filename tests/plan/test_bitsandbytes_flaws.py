@@ -38,6 +38,7 @@ def could_be_installed(catalog, candidate):
         yield version, loader_choice(data, version, candidate.stack.hip, shipped) or ""
 
 
+@pytest.mark.long
 @given(
     st.lists(st.sampled_from(GPUS), min_size=1, max_size=2, unique=True),
     st.sampled_from(TORCHES),

@@ -123,6 +123,7 @@ def test_a_setting_of_the_wrong_type_is_named(rocmenv, line):
     assert f"tool.uv.{line.split()[0]}" in export(rocmenv, TORCH, status=2)["error"]["summary"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("condition", ["", pytest.param(', extra = "own"', marks=pytest.mark.slow)])
 def test_a_project_keeps_its_own_index_for_torch(rocmenv, index, condition):
     (rocmenv.cwd / "pyproject.toml").write_text(
@@ -137,6 +138,7 @@ def test_a_project_keeps_its_own_index_for_torch(rocmenv, index, condition):
     assert uv(rocmenv, index, "sync", "--extra", "rocm")["amd-torch-device-gfx1100"] == AMD_TORCH
 
 
+@pytest.mark.long
 def test_setup_warns_and_export_takes_its_stack_with_consent(rocmenv, index):
     file = rocmenv.cwd / "pyproject.toml"
     file.write_text(text := f'{HEAD}dependencies = ["torch"]\n[tool.uv]\n')

@@ -24,6 +24,7 @@ def notes(result):
     return {note["package"]: note["text"] for note in result["notes"]}
 
 
+@pytest.mark.long
 def test_notes_are_planned_found_and_kept(rocmenv, index):
     index.add("gsplat", "1.4.0", ["torch"])
     index.add("splatter", requires=["torch"], files={"splatter/__init__.py": JIT})

@@ -99,6 +99,7 @@ def test_hashes_are_checked_except_torch_s(rocmenv, write, index, tmp_path):
     assert rocmenv("setup", "-r", "requirements.txt", *PLAN, exits=1)["error"]["id"] == "hash-mismatch"
 
 
+@pytest.mark.long
 def test_a_project_with_uv_s_cuda_index_is_installed_editable_with_its_extra(rocmenv, write, index):
     write(
         "my $app é/pyproject.toml",
@@ -121,6 +122,7 @@ def test_a_project_with_uv_s_cuda_index_is_installed_editable_with_its_extra(roc
     assert not [request for request in index.requests if "/whl/cu128" in request.path]
 
 
+@pytest.mark.long
 def test_a_setup_py_that_imports_torch_is_built_against_the_stack(rocmenv, write, contents):
     script = """
         import setuptools, torch
@@ -135,6 +137,7 @@ def test_a_setup_py_that_imports_torch_is_built_against_the_stack(rocmenv, write
     assert python_says("import plain, kernels; print(kernels.BUILT_WITH)") == versions(result)["torch"]
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_git_and_editable_lines(rocmenv, write):
     script = "import setuptools\nsetuptools.setup(name='{0}', py_modules=['{0}'], install_requires=['wants-nvidia'])"

@@ -117,6 +117,7 @@ def eras(index):
         index.add("adapters", version, uploaded=day)
 
 
+@pytest.mark.long
 def test_as_of_commit_takes_the_packages_of_then_and_todays_stack(run, write, eras):
     write("requirements.txt", "torch>=2.1\nmodels>=4.33\n")
     commit(".", "2023-10-01T10:00:00+02:00")

@@ -97,6 +97,7 @@ def test_rollback_returns_to_the_previous_copy_and_can_be_undone(rocmenv, venv):
     assert_at_home(venv, store(venv))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("commands", [["remove .venv"], ["prune --all -y"], ["prune", "rollback", "remove .venv"]])
 def test_deleting_keeps_the_users_files_and_frees_the_rest(rocmenv, venv, commands):
     for command in commands:
@@ -114,6 +115,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("has_exchange", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_migration_that_is_cut_short_anywhere_is_finished_by_the_next(venv, restore, monkeypatch, has_exchange):
     steps, last = [], [0]
@@ -152,6 +154,7 @@ def test_a_migration_that_is_cut_short_anywhere_is_finished_by_the_next(venv, re
         assert OWN_BUILD in contents(store(venv))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_migrated", [False, True])
 @pytest.mark.parametrize("command", [pytest.param("mv", marks=pytest.mark.slow), "cp -r", "cp -rL"])
 def test_a_moved_or_copied_project_is_put_right_in_place(rocmenv, venv, index, command, is_migrated):
@@ -216,6 +219,7 @@ def test_a_store_that_was_put_on_another_disk_stays_there(rocmenv, venv, other_d
     assert not os.path.lexists(venv)
 
 
+@pytest.mark.long
 def test_the_venv_that_a_repair_set_aside_gives_up_the_users_files_and_can_be_restored(released, rocmenv, index):
     own = released.cwd / "own"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", own], check=True)

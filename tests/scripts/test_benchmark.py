@@ -35,6 +35,7 @@ def test_an_unknown_row_is_refused_with_the_choices():
     assert all(name in done.stderr for name in FIGURES)
 
 
+@pytest.mark.long
 @pytest.mark.pypi
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize(("row", "count"), [*ROWS, ("scaling", 2)])

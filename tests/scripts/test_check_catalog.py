@@ -31,11 +31,13 @@ def alter(index, name, **changes):
     index.add_stack(replace(stack, **changes))
 
 
+@pytest.mark.long
 def test_indexes_that_match_the_catalog_give_no_difference(index):
     done = check(index)
     assert (done.returncode, done.stdout) == (0, f"Stacks in the catalog: {len(index.stacks)}. Differences: 0.\n")
 
 
+@pytest.mark.long
 def test_each_kind_of_drift_is_named_and_nothing_else(index, monkeypatch):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     amd, old = index.stack(AMD), index.stack("2.15.0+rocm10.0")

@@ -22,6 +22,7 @@ def demo(python, folder, *arguments, **env):
     return done
 
 
+@pytest.mark.long
 def test_it_detects_a_simulated_gpu_and_keeps_the_environment_on_request(tmp_path):
     if not namespaces_work():
         pytest.skip(NO_NAMESPACES)
@@ -31,12 +32,13 @@ def test_it_detects_a_simulated_gpu_and_keeps_the_environment_on_request(tmp_pat
     assert subprocess.run([tmp_path / "kept/venv/bin/python", "-c", code]).returncode == 0
 
 
+@pytest.mark.long
 def test_it_needs_only_python_and_leaves_nothing_behind(tmp_path, home):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     (tmp_path / "bare/bin/unshare").write_text("#!/bin/sh\nexit 1\n")  # as where user namespaces are turned off
     (tmp_path / "bare/bin/unshare").chmod(0o755)
     path = os.pathsep.join([str(tmp_path / "bare/bin"), str(Path(sys.executable).resolve().parent), os.defpath])
-    done = demo(tmp_path / "bare/bin/python", tmp_path, "pytorch", "--dry-run", PATH=path, PYTHONPATH="")
+    done = demo(tmp_path / "bare/bin/python", tmp_path, "pytorch", "--dry-run", "--verbose", PATH=path, PYTHONPATH="")
     assert "Installing rocmenv" in done.stderr and "named with --gpu" in done.stderr
     assert "amd-torch-device-gfx1100" in done.stdout
     assert [path for path in home.rglob("*") if path.is_file()] == []

@@ -48,6 +48,7 @@ def git_url(snapshot, index):
     return snapshot.as_uri()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", [built_wheel, git_url])
 def test_it_sets_up_the_same_environment(source, snapshot, tmp_path, home):
     with BenchIndex(real_pypi=True) as index:

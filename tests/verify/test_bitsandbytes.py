@@ -18,17 +18,20 @@ def check_bitsandbytes(venv, gpus="gfx1100", target="gfx1100"):
     return library.detail
 
 
+@pytest.mark.long
 def test_a_library_without_code_for_the_gpu_fails_though_it_loads(tmp_path):
     detail = check_bitsandbytes(standin_venv(tmp_path), "gfx1031", "gfx1031")
     assert detail.startswith("bitsandbytes 0.50.2 loaded libbitsandbytes_rocm72.so, but it holds no code for gfx1031")
     assert "only for gfx1030, gfx1100" in detail
 
 
+@pytest.mark.long
 def test_the_cpu_library_fails_though_it_computes(tmp_path):
     detail = check_bitsandbytes(standin_venv(tmp_path), gpus="")
     assert detail.startswith("bitsandbytes 0.50.2 loaded libbitsandbytes_cpu.so, which is not a ROCm library")
 
 
+@pytest.mark.long
 def test_a_library_that_cannot_be_loaded_fails_with_the_loaders_reason(tmp_path):
     (library,) = standin_venv(tmp_path, copy=["bitsandbytes"]).glob("lib/*/site-packages/bitsandbytes/*rocm72.so")
     library.unlink()

@@ -101,6 +101,7 @@ def test_a_sound_card_passes_everything_that_it_has(card):
     assert {"gpu-kernel", "attention-bf16", "bitsandbytes-4bit", "bitsandbytes-optimizer", "triton"} <= checks.keys()
 
 
+@pytest.mark.long
 def test_each_wrong_result_fails_its_own_check_and_no_other(card):
     planted = {
         "matmul-fp32": ("linear:float32:wrong", "the result on cuda:0 differs from the CPU's"),
@@ -120,6 +121,7 @@ def test_each_wrong_result_fails_its_own_check_and_no_other(card):
     assert checks["attention-fp16"].status == "passed"
 
 
+@pytest.mark.long
 def test_nan_in_four_bit_decoding_and_in_an_optional_kernel_are_failures(card):
     faults = "gemm_4bit:float16:nan scaled_dot_product_attention:float16:nan"
     checks = card.run("bitsandbytes-4bit", "attention-flash", faults=faults)
@@ -135,6 +137,7 @@ def test_only_an_optional_feature_may_be_refused(card):
     assert_only_these_fail(checks, {"attention-fp16": "RuntimeError: No available kernel"})
 
 
+@pytest.mark.long
 def test_a_crash_fails_one_check_and_the_rest_still_run(card):
     faults = "linear:float16:crash conv2d:float32:abort"
     checks = card.run("matmul-fp32", "matmul-fp16", "convolution-fp32", "attention-fp32", faults=faults)
@@ -150,11 +153,13 @@ def test_a_card_without_kernels_fails_once_and_not_twenty_times(card):
     assert checks["matmul-fp32"].detail == checks["triton"].detail == "the gpu-kernel check failed"
 
 
+@pytest.mark.long
 @pytest.mark.pypi
 def test_the_triton_kernel_compiles_for_amd_gpus_and_is_unavailable_on_one_too_old(standin_card, tmp_path):
     command = [standin_card.venv / "bin/python", "-c", COMPILE_FOR, Path(probes.__file__).parent]
     with (tmp_path / "stderr").open("wb") as stderr:
-        said = subprocess.check_output(command, stderr=stderr, text=True)
+        (tmp_path / "work").mkdir()  # as the runner lays it out
+        said = subprocess.check_output(command, stderr=stderr, text=True, cwd=tmp_path / "work")
     assert said.splitlines() == ["True", "True", "Triton 3.7.1 cannot compile for gfx906"]
 
 
