@@ -1,7 +1,5 @@
 """Every profile that claims Windows resolves there against the real PyPI, with no CUDA build."""
 
-import subprocess
-
 import pytest
 
 from rocmenv.catalog.catalog import Catalog
@@ -33,14 +31,12 @@ def rocmenv(wine, index, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CLAIMED)
-def test_it_resolves(rocmenv, index, name, tmp_path):
+def test_it_resolves(rocmenv, index, name):
     options, cpu = [], index.stack("2.14.0+cpu")
     if checkout := PROFILES[name].checkout:  # Wine has no git
         options = ["--checkout", folder_in("ROCMENV_TEST_CLONES").joinpath(*checkout.url.split("/")[-2:])]
     if name == "kohya-ss":  # it does not run on the rig's Python
-        create = ["micromamba", "create", "-qy", "-p", tmp_path / "python", "--platform", "win-64", "-c", "conda-forge"]
-        subprocess.run([*create, "python=3.11"], check=True, capture_output=True)
-        options += ["--python", tmp_path / "python" / "python.exe"]
+        options += ["--python", folder_in("ROCMENV_TEST_WINE") / "older" / "python.exe"]
     if name == "llama-cpp":
         index.add("llama-cpp-python", "0.3.38", ["numpy", "diskcache"], stack=cpu, tag="py3-none-win_amd64")
         options = ["--mirror", f"{LLAMA_INDEX}={index.index_url(cpu)}"]
