@@ -76,6 +76,15 @@ def config_dir() -> Path:
     return platformdirs.user_config_path("rocmenv", appauthor=False, roaming=True)
 
 
+def read_head(path: Path, limit: int) -> bytes:
+    """The first bytes of a file. Empty if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limit)
+    except OSError:
+        return b""
+
+
 def file_sha256(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

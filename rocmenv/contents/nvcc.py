@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from rocmenv.base.files import read_head
 from rocmenv.base.venv import Venv
 from rocmenv.contents.code_objects import gpu_targets
 from rocmenv.contents.distributions import Distribution
@@ -26,13 +27,14 @@ _GATE = re.compile(r"CUDA_HOME|CUDA_PATH|which\('nvcc'\)|version\.cuda(?! *[.\[=
 
 def seeks_nvcc(found: Distribution) -> str:
     """The file in which a package looks for nvcc to compile kernels as it runs. Empty if none, or if it knows HIP."""
-    record = _read(found.path / "RECORD")  # counted as text, since parsing a large one takes longer than the search
+    # Counted as text, since parsing a large one takes longer than the search.
+    record = read_head(found.path / "RECORD", _MAX_BYTES)
     has_source = b".cu," in record or b".cuh," in record
     if record.count(b".py,") > (_MAX_FILES if has_source else _SMALL):
         return ""
     seeking = ""
     for name in (name for name in found.files if name.endswith(".py") and not _NOT_RUN.search(name)):
-        text = _read(found.path.parent / name)
+        text = read_head(found.path.parent / name, _MAX_BYTES)
         if b"nvcc" in text or b"cpp_extension" in text:
             if _KNOWS_ROCM.search(text):
                 return ""
@@ -43,12 +45,12 @@ def seeks_nvcc(found: Distribution) -> str:
 
 def has_extension(folder: Path) -> bool:
     """Whether a project's setup.py can build GPU kernels for torch."""
-    return b"CUDAExtension(" in (text := _read(folder / "setup.py")) or b"= CUDAExtension" in text
+    return b"CUDAExtension(" in (text := read_head(folder / "setup.py", _MAX_BYTES)) or b"= CUDAExtension" in text
 
 
 def extension_gate(folder: Path) -> str:
     """The sign of CUDA on which a setup.py makes its extension depend. A ROCm torch never gives that sign."""
-    text = _read(folder / "setup.py")
+    text = read_head(folder / "setup.py", _MAX_BYTES)
     if not has_extension(folder) or _KNOWS_ROCM.search(text):
         return ""
     with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
@@ -71,11 +73,3 @@ def _libraries(top: Path) -> Iterator[Path]:
     for folder, inside, names in islice(os.walk(top), _MAX_FOLDERS):
         inside[:] = [name for name in inside if not (name.startswith(".") or Venv(Path(folder, name)).is_venv)]
         yield from (Path(folder, name) for name in names if name.endswith((".so", ".pyd")))
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(_MAX_BYTES)
-    except OSError:
-        return b""

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from rocmenv.base.files import read_head
 from rocmenv.base.venv import Venv
 from rocmenv.environment.receipt import Request
 
@@ -66,7 +67,7 @@ def files_by_import(files: Iterable[Path]) -> dict[str, list[Path]]:
     """The files that seem to import each top-level module. A comment can mislead this; `needed_modules` is exact."""
     found: dict[str, list[Path]] = {}
     for path in files:
-        lines = b"\n".join(line for line in _source(path).splitlines() if b"import" in line)
+        lines = b"\n".join(line for line in read_head(path, MAX_FILE_BYTES).splitlines() if b"import" in line)
         listed = (part.split() for match in _IMPORT.finditer(lines) for part in (match[1] or match[2]).split(b","))
         for name in {words[0].partition(b".")[0] for words in listed if words}:
             found.setdefault(name.decode(), []).append(path)
@@ -78,7 +79,7 @@ def needed_modules(path: Path) -> set[str]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the project's escapes in strings
-            return set(_needed(ast.parse(_source(path))))
+            return set(_needed(ast.parse(read_head(path, MAX_FILE_BYTES))))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return set()
 
@@ -99,11 +100,3 @@ def _is_optional(node: ast.AST) -> bool:
     handlers = node.handlers if isinstance(node, ast.Try) else []
     catching = (it for it in handlers if not it.type or re.search("Import|ModuleNot|Exception", ast.unparse(it.type)))
     return any(not isinstance(handler.body[-1], ast.Raise) for handler in catching)
-
-
-def _source(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_FILE_BYTES)
-    except OSError:
-        return b""

@@ -28,7 +28,7 @@ from rocmenv.verify.selection import Affected, framework_checks, still_valid
 from rocmenv.workflows.import_advice import import_advice, lacks_only_modules
 from rocmenv.workflows.project_check import has_import_check, import_job
 from rocmenv.workflows.result import SetupResult, result_of
-from rocmenv.workflows.starts import filled_start
+from rocmenv.workflows.starts import filled_start, receipt_context
 from rocmenv.workflows.state import (
     GPU_ABSENT,
     SetupOptions,
@@ -37,19 +37,6 @@ from rocmenv.workflows.state import (
     settings_digest,
     settings_to_try,
 )
-
-
-def receipt_context(path: Path, venv: Path, receipt: Receipt, session: Session) -> ProfileContext:
-    return profile_context(
-        session.catalog,
-        receipt.candidate,
-        receipt.hardware,
-        env=name_of(path),
-        venv=venv,
-        checkout=Path(receipt.checkout) if receipt.checkout else None,
-        checks=receipt.checks,
-        packages=[package.name for package in receipt.packages],
-    )
 
 
 def run_checks(
@@ -76,7 +63,7 @@ def run_checks(
     else:
         receipt = replace(receipt, checks=not_run(_verification(venv, receipt, app, session), "--no-verify"))
     receipt = with_warnings(replace(receipt, status=_status(receipt)), session.catalog)
-    context = receipt_context(path, path, receipt, session)
+    context = receipt_context(path, path, receipt, session.catalog)
     steps = next_steps(app, context) if app else ()
     return replace(receipt, next_steps=steps, start=filled_start(app, context))
 

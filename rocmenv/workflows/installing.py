@@ -36,8 +36,8 @@ from rocmenv.locks.portable import LAUNCHER, link_launcher
 from rocmenv.plan.conditions import ProfileContext, applicable, fill, profile_files
 from rocmenv.session import Session
 from rocmenv.uv.pythons import base_interpreter, fetch_python
-from rocmenv.workflows.checking import receipt_context
 from rocmenv.workflows.launchers import redirect_launchers
+from rocmenv.workflows.starts import receipt_context
 from rocmenv.workflows.state import file_digests, wsl_variables
 
 _RUN_SECONDS = 600
@@ -188,7 +188,7 @@ def outdated_files(venv: Path, previous: Receipt) -> list[str]:
 def _write_profile_files(profile: Profile, stage: Stage, receipt: Receipt, session: Session) -> tuple[str, ...]:
     """Gives the names of those inside the venv."""
     live = stage.environment.path
-    context = receipt_context(live, live, receipt, session)
+    context = receipt_context(live, live, receipt, session.catalog)
     contents = profile_files(profile, context)
     inside = {str(path.relative_to(live)): text for path, text in contents.items() if path.is_relative_to(live)}
     for name in filter(stage.is_free, inside):
@@ -200,7 +200,7 @@ def _write_profile_files(profile: Profile, stage: Stage, receipt: Receipt, sessi
     before = _site_files(stage.path)
     for run in applicable(profile.runs, context):
         with stage.as_venv():
-            _run(run, receipt_context(live, stage.path, receipt, session))
+            _run(run, receipt_context(live, stage.path, receipt, session.catalog))
     return (*inside, *sorted(_site_files(stage.path) - before))
 
 

@@ -12,6 +12,7 @@ from rocmenv.environment.locate import name_of
 from rocmenv.environment.receipt import Receipt, StartCommand, is_moved
 
 if TYPE_CHECKING:
+    from rocmenv.catalog.catalog import Catalog
     from rocmenv.catalog.profile_schema import Profile
     from rocmenv.plan.conditions import ProfileContext
 
@@ -21,20 +22,25 @@ def start_of(path: Path, receipt: Receipt) -> StartCommand:
         return receipt.start or StartCommand()
     from rocmenv.catalog.catalog import Catalog  # noqa: PLC0415
     from rocmenv.catalog.profiles import recorded_profile  # noqa: PLC0415
-    from rocmenv.plan.conditions import profile_context  # noqa: PLC0415
 
     catalog = Catalog()
-    context = profile_context(
+    return filled_start(recorded_profile(catalog.profiles, receipt.app), receipt_context(path, path, receipt, catalog))
+
+
+def receipt_context(path: Path, venv: Path, receipt: Receipt, catalog: Catalog) -> ProfileContext:
+    """What a profile's conditions and placeholders see of the environment at `path`, whose files are in `venv`."""
+    from rocmenv.plan.conditions import profile_context  # noqa: PLC0415
+
+    return profile_context(
         catalog,
         receipt.candidate,
         receipt.hardware,
         env=name_of(path),
-        venv=path,
+        venv=venv,
         checkout=Path(receipt.checkout) if receipt.checkout else None,
         checks=receipt.checks,
         packages=[package.name for package in receipt.packages],
     )
-    return filled_start(recorded_profile(catalog.profiles, receipt.app), context)
 
 
 def filled_start(profile: Profile | None, context: ProfileContext) -> StartCommand:
